@@ -1,0 +1,8 @@
+//! criscope's wire formats. Nothing here does I/O.
+
+pub mod admin;
+pub mod cri;
+pub mod frames;
+pub mod grpc;
+pub mod text;
+pub mod wire;

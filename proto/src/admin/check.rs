@@ -1,0 +1,40 @@
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CheckReport {
+    pub sandboxes: Vec<SandboxVerdict>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SandboxVerdict {
+    pub id: String,
+    pub namespace: String,
+    pub name: String,
+    pub verdict: Verdict,
+    pub reasons: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    Healthy,
+    Broken,
+    /// We could not tell.
+    Unknown,
+    /// Host network, or nothing to check with.
+    Unsupported,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 4] = [Self::Healthy, Self::Broken, Self::Unknown, Self::Unsupported];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::Broken => "broken",
+            Self::Unknown => "unknown",
+            Self::Unsupported => "unsupported",
+        }
+    }
+}

@@ -1,0 +1,44 @@
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trace {
+    pub trace_id: String,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// The node's clock when it answered, which is where open spans end.
+    pub now: Timestamp,
+    /// In order of their start.
+    pub spans: Vec<Span>,
+    /// Spans left out to keep the timeline within its limit.
+    pub dropped_spans: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Span {
+    pub name: String,
+    pub kind: SpanKind,
+    pub span_id: String,
+    pub parent_span_id: Option<String>,
+    pub start: Timestamp,
+    /// `None` while the span is open.
+    pub duration_ms: Option<f64>,
+    pub error: Option<String>,
+    /// The container or image that the span is about.
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SpanKind {
+    /// The root.
+    Pod,
+    Call,
+    /// Time between calls, which is kubelet's.
+    Gap,
+    #[serde(other)]
+    Other,
+}

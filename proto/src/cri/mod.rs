@@ -1,0 +1,16 @@
+//! The part of the Container Runtime Interface that criscope reads. It is only ever used on copies of messages.
+//!
+//! Credentials, environments and commands are not in the schema, and only known annotations keep their values, so a
+//! decoded message holds no secret.
+
+pub mod keys;
+mod messages;
+mod method;
+mod redact;
+mod typed;
+
+pub use keys::{Entry, Lookup};
+pub use messages::*;
+pub use method::Method;
+pub use redact::redact;
+pub use typed::{Reply, Request};

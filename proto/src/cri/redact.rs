@@ -1,0 +1,123 @@
+//! Runtimes quote the request in their errors: the command that was not found, the variable that was invalid, the
+//! signed URL that failed. This takes those out before the text is kept or shown.
+
+use super::Method;
+use crate::{text, wire};
+
+const HIDDEN: &str = "[redacted]";
+/// Shorter values (`sh`, `true`, `80`) would blank out parts of ordinary words.
+const SHORTEST_SECRET: usize = 5;
+/// A long secret can be cut off with the error text, so it is also recognised by this many leading bytes.
+const RECOGNISED_BY: usize = 32;
+const SHOWN_LIMIT: usize = 1024;
+
+/// `error`, as one bounded line, without the secrets of `request` or of an earlier call.
+pub fn redact(method: Method, request: &[u8], error: &str) -> String {
+    let sent = secret_fields(method).iter().flat_map(|path| wire::find(request, path));
+    let sent = sent.filter(|secret| secret.len() >= SHORTEST_SECRET).map(String::from_utf8_lossy);
+    let mut hidden = vec![false; error.len()];
+    for secret in sent.chain(quoted_secrets(error).map(Into::into)) {
+        mark(error, &secret, &mut hidden);
+        mark(error, &secret.escape_debug().to_string(), &mut hidden);
+    }
+    mark_url_secrets(error, &mut hidden);
+
+    let mut clean = String::new();
+    for (at, c) in error.char_indices() {
+        match (hidden[at], at > 0 && hidden[at - 1]) {
+            (false, _) => clean.push(c),
+            (true, false) => clean.push_str(HIDDEN),
+            (true, true) => {}
+        }
+    }
+    text::one_line(&clean, SHOWN_LIMIT)
+}
+
+fn secret_fields(method: Method) -> &'static [&'static [u32]] {
+    match method {
+        // auth: username, password, auth, identity_token, registry_token
+        Method::PullImage => &[&[2, 1], &[2, 2], &[2, 3], &[2, 5], &[2, 6]],
+        // config: command, args, envs.value
+        Method::CreateContainer => &[&[2, 3], &[2, 4], &[2, 6, 2]],
+        // cmd
+        Method::ExecSync | Method::Exec => &[&[2]],
+        _ => &[],
+    }
+}
+
+fn mark(error: &str, secret: &str, hidden: &mut [bool]) {
+    let start = &secret[..secret.floor_char_boundary(RECOGNISED_BY)];
+    for (at, _) in error.match_indices(start) {
+        let length = error[at..].bytes().zip(secret.bytes()).take_while(|(a, b)| a == b).count();
+        hidden[at..at + length].fill(true);
+    }
+}
+
+/// `StartContainer` fails over a command or a variable that came with `CreateContainer`, which we do not keep. OCI
+/// runtimes put it in quotes, after one of these phrases.
+fn quoted_secrets(error: &str) -> impl Iterator<Item = &str> {
+    const PHRASES: [&str; 4] = ["exec: ", "executable file ", "environment variable ", "environment variable: "];
+    PHRASES.iter().flat_map(|phrase| error.match_indices(phrase)).filter_map(|(at, phrase)| {
+        let rest = &error[at + phrase.len()..];
+        let quote = ["\\\"", "\"", "`", "'"].into_iter().find(|quote| rest.starts_with(quote))?;
+        let inside = &rest[quote.len()..];
+        let end = inside.match_indices(quote).map(|(end, _)| end).find(|&end| !inside[..end].ends_with('\\'));
+        let secret = &inside[..end.unwrap_or(inside.len())];
+        (secret.len() >= SHORTEST_SECRET).then_some(secret)
+    })
+}
+
+/// Registries redirect to storage URLs whose query is a credential, and a proxy's URL can hold a password.
+fn mark_url_secrets(error: &str, hidden: &mut [bool]) {
+    for (at, scheme) in error.match_indices("://") {
+        let start = at + scheme.len();
+        let url = error[start..].split([' ', '"']).next().unwrap_or_default();
+        if let Some(end) = url.split('/').next().and_then(|authority| authority.rfind('@')) {
+            hidden[start..start + end].fill(true);
+        }
+        if let Some(query) = url.find('?') {
+            hidden[start + query + 1..start + url.len()].fill(true);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::delimited;
+
+    #[test]
+    fn values_from_the_request_are_taken_out() {
+        let pull = delimited(2, &delimited(2, b"hunter2"));
+        assert_eq!(redact(Method::PullImage, &pull, "bad password hunter2!"), "bad password [redacted]!");
+        let create = delimited(2, &delimited(6, &delimited(2, b"two\nlines")));
+        assert_eq!(redact(Method::CreateContainer, &create, r#"bad "K=two\nlines""#), r#"bad "K=[redacted]""#);
+        assert_eq!(redact(Method::ExecSync, &delimited(2, b"--token=abc"), "ran --token=abc"), "ran [redacted]");
+    }
+
+    #[test]
+    fn a_secret_cut_off_with_the_text_is_taken_out() {
+        let secret = "0123456789".repeat(10);
+        let error = format!("ran {}", &secret[..60]);
+        assert_eq!(redact(Method::ExecSync, &delimited(2, secret.as_bytes()), &error), "ran [redacted]");
+    }
+
+    #[test]
+    fn a_command_quoted_by_the_oci_runtime_is_taken_out_everywhere() {
+        let error = r#"unable to start: exec: "/run me": stat /run me: no such file"#;
+        let clean = r#"unable to start: exec: "[redacted]": stat [redacted]: no such file"#;
+        assert_eq!(redact(Method::StartContainer, &[], error), clean);
+    }
+
+    #[test]
+    fn urls_lose_their_passwords_and_queries() {
+        let error = r#"Get "https://me:pw@blobs.test/x@y?sig=abc": EOF"#;
+        assert_eq!(redact(Method::PullImage, &[], error), r#"Get "https://[redacted]@blobs.test/x@y?[redacted]": EOF"#);
+    }
+
+    #[test]
+    fn other_text_is_left_alone() {
+        let error = "failed to resolve \"a.test/b:1\": né found";
+        assert_eq!(redact(Method::ExecSync, &delimited(2, b"a"), error), error);
+    }
+}

@@ -1,0 +1,84 @@
+//! Which message each method carries.
+
+use prost::Message;
+
+use super::*;
+
+/// What a request says about the pod that it concerns.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    RunPodSandbox(RunPodSandboxRequest),
+    CreateContainer(CreateContainerRequest),
+    PullImage(PullImageRequest),
+    /// A call about the sandbox with this id.
+    Sandbox(String),
+    /// A call about the container with this id.
+    Container(String),
+}
+
+type Decoder<T> = fn(&[u8]) -> Option<T>;
+
+fn read<M: Message + Default>(message: &[u8]) -> Option<M> {
+    M::decode(message).ok()
+}
+
+fn id(message: &[u8]) -> Option<String> {
+    read::<ById>(message).map(|message| message.id)
+}
+
+impl Request {
+    /// `None` for a method whose requests are not read.
+    pub fn decoder(method: Method) -> Option<Decoder<Self>> {
+        use Method as M;
+        Some(match method {
+            M::RunPodSandbox => |message| read(message).map(Self::RunPodSandbox),
+            M::CreateContainer => |message| read(message).map(Self::CreateContainer),
+            M::PullImage => |message| read(message).map(Self::PullImage),
+            M::StopPodSandbox
+            | M::RemovePodSandbox
+            | M::PodSandboxStatus
+            | M::PodSandboxStats
+            | M::PortForward
+            | M::UpdatePodSandboxResources => |message| id(message).map(Self::Sandbox),
+            M::StartContainer
+            | M::StopContainer
+            | M::RemoveContainer
+            | M::ContainerStatus
+            | M::ContainerStats
+            | M::UpdateContainerResources
+            | M::ReopenContainerLog
+            | M::CheckpointContainer
+            | M::ExecSync
+            | M::Exec
+            | M::Attach => |message| id(message).map(Self::Container),
+            _ => return None,
+        })
+    }
+}
+
+/// What a reply says about a pod.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    /// The id of a new sandbox or container.
+    Created(String),
+    SandboxStatus(Box<PodSandboxStatus>),
+    ContainerStatus(ContainerStatus),
+    ExitCode(i32),
+}
+
+impl Reply {
+    /// `None` for a method whose replies are not read.
+    pub fn decoder(method: Method) -> Option<Decoder<Self>> {
+        Some(match method {
+            Method::RunPodSandbox | Method::CreateContainer => |message| id(message).map(Self::Created),
+            Method::PodSandboxStatus => {
+                |message| Some(Self::SandboxStatus(read::<PodSandboxStatusResponse>(message)?.status?.into()))
+            }
+            Method::ContainerStatus => {
+                |message| read::<ContainerStatusResponse>(message)?.status.map(Self::ContainerStatus)
+            }
+            Method::ExecSync => |message| Some(Self::ExitCode(read::<ExecSyncResponse>(message)?.exit_code)),
+            _ => return None,
+        })
+    }
+}
