@@ -1,1 +1,55 @@
-fn main() {}
+//! The `criscope` command.
+
+mod commands;
+mod logging;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Shows what happens between kubelet and the container runtime, and checks pods' networks.
+///
+/// Exit status: 0 all is well, 1 a problem was found, 2 the command could not do its job.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: commands::Global,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the interposer between kubelet and the runtime
+    Shim(commands::shim::Args),
+    /// Show the runtime, who uses the shim, and the state of each feature
+    Status,
+    /// Show CRI calls as they happen
+    Tap(commands::tap::Args),
+    /// Show a pod's start as a waterfall
+    Trace(commands::trace::Args),
+    /// Check every sandbox's network now; works with no shim too, and changes nothing
+    Check(commands::check::Args),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    let result = match command {
+        Command::Shim(args) => commands::shim::run(args, &global),
+        Command::Status => commands::block_on(commands::status::run(&global)),
+        Command::Tap(args) => commands::block_on(commands::tap::run(args, &global)),
+        Command::Trace(args) => commands::block_on(commands::trace::run(args, &global)),
+        Command::Check(args) => commands::block_on(commands::check::run(args, &global)),
+    };
+    match result {
+        Ok(commands::Found::AllWell) => ExitCode::SUCCESS,
+        Ok(commands::Found::Problem) => ExitCode::from(1),
+        Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(&format!("criscope: {error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}

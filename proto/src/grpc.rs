@@ -91,6 +91,9 @@ mod tests {
             let headers = HeaderMap::from_iter([("grpc-timeout".parse().unwrap(), value.parse().unwrap())]);
             timeout(&headers).map(|timeout| timeout.as_millis())
         };
-        assert_eq!(["2M", "1500m", "", "S", "-1S", "5x"].map(read), [Some(120_000), Some(1500), None, None, None, None]);
+        assert_eq!(
+            ["2M", "1500m", "", "S", "-1S", "5x"].map(read),
+            [Some(120_000), Some(1500), None, None, None, None]
+        );
     }
 }

@@ -45,7 +45,11 @@ fn first_field(message: &[u8]) -> Result<Field<'_>, Malformed> {
     };
     let number = u32::try_from(key >> 3).ok().filter(|&number| number > 0).ok_or(Malformed)?;
     let (content, rest) = rest.split_at_checked(length).ok_or(Malformed)?;
-    Ok(Field { number, content: (key & 7 == DELIMITED).then_some(content), raw: &message[..message.len() - rest.len()] })
+    Ok(Field {
+        number,
+        content: (key & 7 == DELIMITED).then_some(content),
+        raw: &message[..message.len() - rest.len()],
+    })
 }
 
 /// Every string or message found by following `path` through nested messages. Stops at malformed input.

@@ -1,0 +1,14 @@
+//! The shim: a relay between kubelet and the container runtime, and the features that watch it.
+
+pub mod admin;
+pub mod config;
+mod control;
+pub mod features;
+pub mod hooks;
+pub mod pods;
+mod process;
+mod relay;
+pub mod runtime;
+pub mod socket;
+
+pub use process::{Options, StartError, run};

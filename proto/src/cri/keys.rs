@@ -41,7 +41,13 @@ impl Entry {
 }
 
 impl prost::Message for Entry {
-    fn merge_field(&mut self, tag: u32, kind: WireType, buf: &mut impl Buf, cx: DecodeContext) -> Result<(), DecodeError> {
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        kind: WireType,
+        buf: &mut impl Buf,
+        cx: DecodeContext,
+    ) -> Result<(), DecodeError> {
         match tag {
             1 => string::merge(kind, &mut self.key, buf, cx),
             2 if self.is_known() => string::merge(kind, &mut self.value, buf, cx),

@@ -1,0 +1,134 @@
+//! The features, one folder each. They see calls through [`Hook`] and pods through [`PodIndex`], and never import
+//! each other.
+
+mod metrics;
+pub mod sandbox_checks;
+mod tap;
+mod tracing;
+
+use std::sync::Arc;
+
+use criscope_proto::admin::{FeatureState, FeatureStatus};
+use parking_lot::{Mutex, MutexGuard};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::admin::{Handler, Routes};
+use crate::config::Config;
+use crate::hooks::{Hook, Hooks, Switch};
+use crate::pods::{PodIndex, resync};
+use crate::runtime::RuntimeClient;
+
+type Start = fn(&mut Setup<'_>) -> Arc<dyn Feature>;
+
+/// In the order in which they see calls.
+const FEATURES: &[(&str, Start)] = &[
+    ("metrics", metrics::start),
+    ("tap", tap::start),
+    ("tracing", tracing::start),
+    ("sandboxChecks", sandbox_checks::start),
+];
+
+trait Feature: Hook {
+    /// What `criscope status` says of it.
+    fn status(&self) -> (FeatureState, String);
+}
+
+/// What all features share.
+#[derive(Clone)]
+struct Context {
+    config: watch::Receiver<Arc<Config>>,
+    pods: Arc<PodIndex>,
+    runtime: RuntimeClient,
+    registry: Arc<Mutex<Registry>>,
+}
+
+impl Context {
+    fn config(&self) -> Arc<Config> {
+        self.config.borrow().clone()
+    }
+
+    fn registry(&self) -> MutexGuard<'_, Registry> {
+        self.registry.lock()
+    }
+}
+
+/// What one feature is given to start with.
+struct Setup<'a> {
+    cx: &'a Context,
+    routes: Routes,
+    switch: Switch,
+    tasks: &'a TaskTracker,
+}
+
+impl Setup<'_> {
+    /// Runs a task until the features stop. If it panics, the feature is turned off.
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.switch.clone().run(task));
+    }
+}
+
+struct Running {
+    switch: Switch,
+    feature: Arc<dyn Feature>,
+    routes: Routes,
+}
+
+pub(crate) struct Features {
+    pods: Arc<PodIndex>,
+    pods_switch: Switch,
+    running: Vec<Running>,
+}
+
+impl Features {
+    pub fn start(config: watch::Receiver<Arc<Config>>, runtime: RuntimeClient) -> Self {
+        let registry = Arc::new(Mutex::new(Registry::with_prefix("criscope")));
+        let cx = Context { config, pods: Arc::default(), runtime, registry };
+        let panics = Family::<[(&str, &str); 1], Counter>::default();
+        cx.registry().register("feature_panics", "Panics, each of which turned a feature off", panics.clone());
+        let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
+        let switch = |name| Switch::new(name, panics.get_or_create(&[("feature", name)]).clone(), &stop);
+
+        let pods_switch = switch("podIndex");
+        tasks.spawn(pods_switch.clone().run(resync::keep_in_sync(cx.pods.clone(), cx.runtime.clone())));
+        let running = FEATURES.iter().filter_map(|&(name, start)| {
+            let switch = switch(name);
+            let mut setup = Setup { cx: &cx, routes: Routes::default(), switch: switch.clone(), tasks: &tasks };
+            let feature = switch.call(|| start(&mut setup))?;
+            Some(Running { switch, feature, routes: setup.routes })
+        });
+        Self { running: running.collect(), pods: cx.pods, pods_switch }
+    }
+
+    pub fn hooks(&self) -> Hooks {
+        let hooks =
+            self.running.iter().map(|running| (running.switch.clone(), running.feature.clone() as Arc<dyn Hook>));
+        Hooks { pods: self.pods.clone(), pods_switch: self.pods_switch.clone(), hooks: hooks.collect() }
+    }
+
+    pub fn statuses(&self) -> Vec<FeatureStatus> {
+        let status = |&(name, _): &(&str, Start)| {
+            let running =
+                self.running.iter().find(|running| running.switch.name() == name && !self.pods_switch.failed());
+            let (state, detail) = running
+                .and_then(|running| running.switch.call(|| running.feature.status()))
+                .unwrap_or((FeatureState::Failed, "it panicked; see the shim's log, and restart the shim".into()));
+            FeatureStatus { name: name.into(), state, detail }
+        };
+        FEATURES.iter().map(status).collect()
+    }
+
+    pub fn route(&self, path: &str) -> Result<Handler, tonic::Status> {
+        match self.running.iter().find_map(|running| Some((&running.switch, running.routes.get(path)?))) {
+            Some((switch, _)) if switch.failed() || self.pods_switch.failed() => Err(
+                tonic::Status::failed_precondition(format!("{} is off after a panic; restart the shim", switch.name())),
+            ),
+            Some((_, handler)) => Ok(handler),
+            None => Err(tonic::Status::unimplemented("the running shim is too old for this command")),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! CNI CHECK, run the way libcni would run it. No other CNI command is ever run.
+
+mod cache;
+mod plugin;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use criscope_proto::cri::{Lookup, Method, StatusRequest, StatusResponse, keys};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+pub use cache::{Attachment, attachments};
+use plugin::Invocation;
+
+use crate::runtime::RuntimeClient;
+
+/// Where runtimes that do not say look for plugins.
+const USUAL_PLUGIN_DIRS: [&str; 3] = ["/opt/cni/bin", "/usr/libexec/cni", "/usr/lib/cni"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Passed,
+    Failed(String),
+    /// The plugin crashed, hung, or could not do its job.
+    Unknown(String),
+    Unsupported(String),
+}
+
+pub struct Plugins {
+    pub dirs: Vec<PathBuf>,
+    /// For each plugin in a list.
+    pub timeout: Duration,
+}
+
+/// The directories in which the runtime looks for plugins.
+pub async fn plugin_dirs(runtime: &RuntimeClient) -> Vec<PathBuf> {
+    #[derive(Deserialize)]
+    struct CniConfig {
+        #[serde(rename = "PluginDirs")]
+        dirs: Vec<PathBuf>,
+    }
+    let status: Option<StatusResponse> = runtime.call(Method::Status, StatusRequest { verbose: true }).await.ok();
+    let config =
+        status.and_then(|status| serde_json::from_str::<CniConfig>(status.info.lookup(keys::CNI_CONFIG)?).ok());
+    let dirs = config.map(|config| config.dirs).filter(|dirs| !dirs.is_empty());
+    dirs.unwrap_or_else(|| USUAL_PLUGIN_DIRS.map(PathBuf::from).into())
+}
+
+impl Plugins {
+    /// Asks each plugin of the attachment in turn. When this returns, none of them is running.
+    pub async fn check(&self, attachment: &Attachment, stop: &CancellationToken) -> Answer {
+        let (network, config) = (&attachment.network, &attachment.config);
+        let version = attachment.cni_version();
+        if !has_check(version) {
+            return Answer::Unsupported(format!("network {network} uses CNI {version}, and CHECK came with 0.4.0"));
+        }
+        if is_true(config.get("disableCheck")) {
+            return Answer::Unsupported(format!("network {network} sets disableCheck"));
+        }
+        let Some(netns) = attachment.netns() else {
+            return Answer::Unknown(format!("the CNI result for network {network} names no namespace"));
+        };
+        let arguments: Vec<_> = attachment.args.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        // A plugin that cannot tell does not keep a later one from finding a fault.
+        let mut answer = Answer::Passed;
+        for plugin in attachment.plugins() {
+            let invocation = Invocation {
+                plugin: plugin.get("type").and_then(Value::as_str).unwrap_or_default(),
+                container_id: &attachment.sandbox,
+                netns,
+                interface: &attachment.interface,
+                arguments: &arguments.join(";"),
+                input: Value::from(plugin_input(attachment, plugin)).to_string(),
+            };
+            match invocation.run(self, stop).await {
+                failed @ Answer::Failed(_) => return failed,
+                other if answer == Answer::Passed => answer = other,
+                _ => {}
+            }
+        }
+        answer
+    }
+}
+
+fn plugin_input(attachment: &Attachment, plugin: &Map<String, Value>) -> Map<String, Value> {
+    let mut input = plugin.clone();
+    input.insert("name".into(), attachment.network.as_str().into());
+    input.insert("cniVersion".into(), attachment.cni_version().into());
+    input.insert("prevResult".into(), attachment.result.clone());
+    let wanted = |name: &str| plugin.get("capabilities").is_some_and(|capabilities| capabilities[name] == true);
+    let granted: Map<_, _> = attachment.capability_args.clone().into_iter().filter(|(name, _)| wanted(name)).collect();
+    if !granted.is_empty() {
+        input.insert("runtimeConfig".into(), granted.into());
+    }
+    input
+}
+
+fn has_check(version: &str) -> bool {
+    let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0u32));
+    (numbers.next(), numbers.next()) >= (Some(0), Some(4))
+}
+
+fn is_true(flag: Option<&Value>) -> bool {
+    flag.is_some_and(|flag| flag == true || flag.as_str().is_some_and(|text| text.eq_ignore_ascii_case("true")))
+}

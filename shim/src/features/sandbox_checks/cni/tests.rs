@@ -1,0 +1,129 @@
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use base64::Engine;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::*;
+
+struct Node(TempDir);
+
+impl Node {
+    fn new(config: Value) -> Self {
+        let node = Self(TempDir::new().unwrap());
+        fs::create_dir(node.path("results")).unwrap();
+        let cached = json!({
+            "kind": "cniCacheV1", "containerId": "abc", "ifName": "eth0", "networkName": "my-net",
+            "config": base64::prelude::BASE64_STANDARD.encode(config.to_string()),
+            "cniArgs": [["IgnoreUnknown", "1"], ["K8S_POD_NAME", "web"]],
+            "capabilityArgs": {"portMappings": [{"hostPort": 80}], "bandwidth": {}},
+            "result": {"interfaces": [{"name": "cni0"}, {"name": "eth0", "sandbox": "/var/run/netns/x"}]},
+        });
+        fs::write(node.path("results/my-net-abc-eth0"), cached.to_string()).unwrap();
+        fs::write(node.path("results/cni-loopback-abc-lo"), "").unwrap();
+        node
+    }
+
+    fn with_plugin(script: &str) -> Self {
+        let node = Self::new(json!({"cniVersion": "1.0.0", "plugins": [{"type": "p"}]}));
+        node.plugin("p", script);
+        node
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Another process writes it: a file that this one has open for writing cannot be run by a concurrent test's child.
+    fn plugin(&self, name: &str, script: &str) {
+        fs::write(self.path("script"), format!("#!/bin/sh\ncd {}\n{script}\n", self.0.path().display())).unwrap();
+        std::process::Command::new("cp").args([self.path("script"), self.path(name)]).status().unwrap();
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    async fn check_within(&self, timeout: Duration, stop: &CancellationToken) -> Answer {
+        let attachments = attachments(self.0.path(), "abc").unwrap();
+        assert_eq!(attachments.len(), 1);
+        Plugins { dirs: vec![self.0.path().into()], timeout }.check(&attachments[0], stop).await
+    }
+
+    async fn check(&self) -> Answer {
+        self.check_within(Duration::from_secs(30), &CancellationToken::new()).await
+    }
+}
+
+#[tokio::test]
+async fn each_plugin_gets_the_cached_input_and_only_its_own_capabilities() {
+    let plugins = json!([{"type": "a"}, {"type": "b", "capabilities": {"portMappings": true, "bandwidth": false}}]);
+    let node = Node::new(json!({"cniVersion": "0.4.0", "plugins": plugins}));
+    node.plugin("a", "cat >a.json; echo $CNI_COMMAND $CNI_CONTAINERID $CNI_NETNS $CNI_IFNAME $CNI_ARGS >env; echo OK");
+    node.plugin("b", "cat >b.json");
+    assert_eq!(node.check().await, Answer::Passed);
+
+    let read = |name| fs::read_to_string(node.path(name)).unwrap();
+    assert_eq!(read("env"), "CHECK abc /var/run/netns/x eth0 IgnoreUnknown=1;K8S_POD_NAME=web\n");
+    let [a, b]: [Value; 2] = ["a.json", "b.json"].map(|name| serde_json::from_str(&read(name)).unwrap());
+    assert_eq!((&a["name"], &a["cniVersion"], &a["runtimeConfig"]), (&json!("my-net"), &json!("0.4.0"), &Value::Null));
+    assert_eq!(a["prevResult"]["interfaces"][0]["name"], "cni0");
+    assert_eq!(b["runtimeConfig"], json!({"portMappings": [{"hostPort": 80}]}));
+}
+
+#[tokio::test]
+async fn only_a_plugins_own_finding_is_a_failure() {
+    let error = |code| format!(r#"echo '{{"code": {code}, "msg": "no veth", "details": "gone"}}'; exit 1"#);
+    let failed = Answer::Failed("CNI plugin p fails CHECK: no veth; gone".into());
+    assert_eq!(Node::with_plugin(&error(999)).check().await, failed);
+    let others = ["exit 2", "kill -SEGV $$", "echo junk; exit 1", "yes"].map(String::from);
+    for script in [1, 2, 4, 5, 6, 7, 11].map(error).into_iter().chain(others) {
+        assert!(matches!(Node::with_plugin(&script).check().await, Answer::Unknown(_)), "{script}");
+    }
+    for missing in ["absent", "/bin/true", "../../bin/true"] {
+        let node = Node::new(json!({"cniVersion": "1.0.0", "type": missing}));
+        assert!(matches!(node.check().await, Answer::Unknown(reason) if reason.contains("it is not in")));
+    }
+}
+
+#[tokio::test]
+async fn a_configuration_without_check_is_unsupported() {
+    let disabled = |flag| json!({"cniVersion": "1.0.0", "disableCheck": flag});
+    for config in [json!({"cniVersion": "0.3.1"}), json!({}), disabled(json!(true)), disabled(json!("True"))] {
+        assert!(matches!(Node::new(config).check().await, Answer::Unsupported(_)));
+    }
+}
+
+#[tokio::test]
+async fn a_hung_plugin_is_given_up_on() {
+    let answer =
+        Node::with_plugin("sleep 600").check_within(Duration::from_millis(50), &CancellationToken::new()).await;
+    assert_eq!(answer, Answer::Unknown("CNI plugin p did not answer CHECK within 50ms".into()));
+}
+
+#[tokio::test]
+async fn stopping_a_check_kills_the_plugins_children_too() {
+    let node = Node::with_plugin("sleep 600 & echo $! >pid.new; mv pid.new pid; wait");
+    let stop = CancellationToken::new();
+    let until = async |condition: &dyn Fn() -> bool| {
+        while !condition() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::join!(node.check_within(Duration::from_secs(600), &stop), async {
+        until(&|| node.path("pid").exists()).await;
+        stop.cancel();
+    });
+    let command = format!("/proc/{}/cmdline", fs::read_to_string(node.path("pid")).unwrap().trim());
+    let gone = || fs::read(&command).unwrap_or_default().is_empty();
+    assert!(tokio::time::timeout(Duration::from_secs(30), until(&gone)).await.is_ok());
+}
+
+#[test]
+fn a_bad_cache_file_is_named_with_its_fault() {
+    let node = Node::new(json!({}));
+    let problem = |sandbox| attachments(node.0.path(), sandbox).err().unwrap().to_string();
+    assert!(problem("other").starts_with("no CNI result is cached"));
+    for (content, fault) in [("", "eth0 is empty"), ("{\"kind", "eth0 is not in the cniCacheV1 format")] {
+        fs::write(node.path("results/my-net-abc-eth0"), content).unwrap();
+        assert!(problem("abc").ends_with(fault));
+    }
+}

@@ -1,0 +1,223 @@
+use std::collections::{HashMap, HashSet};
+
+use criscope_proto::cri::{self, ContainerState, Method, Reply, Request};
+use criscope_proto::grpc::Code;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::*;
+
+/// Past these, new entries are left out, and their calls are relayed without a subject.
+const SANDBOX_LIMIT: usize = 20_000;
+const CONTAINER_LIMIT: usize = 100_000;
+
+#[derive(Default)]
+pub struct PodIndex {
+    state: Mutex<State>,
+    changed: watch::Sender<()>,
+    /// A call named something that the index does not have.
+    pub(super) stale: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    sandboxes: HashMap<SandboxId, Sandbox>,
+    containers: HashMap<ContainerId, Container>,
+    /// Ids that calls have changed since the current resync began. Its lists are out of date for these.
+    touched: Option<HashSet<String>>,
+    synced: bool,
+}
+
+impl PodIndex {
+    pub fn sandbox(&self, id: &str) -> Option<Sandbox> {
+        self.state.lock().sandboxes.get(id).cloned()
+    }
+
+    pub fn sandboxes(&self) -> Vec<Sandbox> {
+        self.state.lock().sandboxes.values().cloned().collect()
+    }
+
+    pub fn containers(&self) -> Vec<Container> {
+        self.state.lock().containers.values().cloned().collect()
+    }
+
+    /// Until this is true, something missing from the index may well exist.
+    pub fn is_synced(&self) -> bool {
+        self.state.lock().synced
+    }
+
+    /// Wakes after each change and each resync.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    pub(crate) fn reads_replies(method: Method) -> bool {
+        method != Method::ExecSync && Reply::decoder(method).is_some()
+    }
+
+    pub(crate) fn on_request(&self, method: Method, request: &Request) -> Subject {
+        if let (Method::StopPodSandbox | Method::RemovePodSandbox, Request::Sandbox(id)) = (method, request) {
+            self.change(id, |state| state.advance(id, SandboxState::Stopping));
+        }
+        let subject = self.state.lock().subject(request);
+        if subject.pod.is_none() && matches!(request, Request::Sandbox(_) | Request::Container(_)) {
+            self.stale.notify_one();
+        }
+        subject
+    }
+
+    pub(crate) fn on_reply(&self, request: Option<&Request>, reply: &Reply) {
+        match (request, reply) {
+            (Some(Request::RunPodSandbox(request)), Reply::Created(id)) => {
+                self.change(id, |state| state.put_sandbox(Sandbox::created(id, request)));
+            }
+            (Some(Request::CreateContainer(request)), Reply::Created(id)) => {
+                self.change(id, |state| state.put_container(Container::created(id, request)));
+            }
+            (_, Reply::SandboxStatus(status)) => self.change(&status.id, |state| {
+                // A reply that raced with a removal must not bring the sandbox back; a resync adds unknown ones.
+                if state.sandboxes.contains_key(status.id.as_str()) {
+                    state.put_sandbox(Sandbox::from_status(status));
+                }
+            }),
+            (_, Reply::ContainerStatus(status)) => {
+                self.change(&status.id, |state| state.advance_container(&status.id, status.state()));
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn on_end(&self, method: Method, request: &Request, code: Code) {
+        let (Request::Sandbox(id) | Request::Container(id)) = request else { return };
+        match (method, code) {
+            (Method::StopPodSandbox, Code::Ok) => self.change(id, |state| state.advance(id, SandboxState::Stopped)),
+            (Method::RemovePodSandbox, Code::Ok) => self.change(id, |state| {
+                state.sandboxes.remove(id.as_str());
+                state.containers.retain(|_, container| container.sandbox.as_str() != id);
+            }),
+            (Method::StartContainer, Code::Ok) => {
+                self.change(id, |state| state.advance_container(id, ContainerState::Running));
+            }
+            (Method::RemoveContainer, Code::Ok) => self.change(id, |state| drop(state.containers.remove(id.as_str()))),
+            _ => {}
+        }
+    }
+
+    /// Call this before asking for the lists.
+    pub(super) fn begin_resync(&self) {
+        self.state.lock().touched = Some(HashSet::new());
+    }
+
+    pub(super) fn abandon_resync(&self) {
+        self.state.lock().touched = None;
+    }
+
+    pub(super) fn finish_resync(&self, sandboxes: &[cri::PodSandbox], containers: &[cri::Container]) {
+        let sandboxes: Vec<_> = sandboxes.iter().filter_map(Sandbox::from_list).collect();
+        let containers: Vec<_> = containers.iter().filter_map(Container::from_list).collect();
+        let listed = sandboxes.iter().map(|s| s.id.to_string()).chain(containers.iter().map(|c| c.id.to_string()));
+        let listed: HashSet<String> = listed.collect();
+
+        let mut state = self.state.lock();
+        let touched = state.touched.take().unwrap_or_default();
+        let exists = |id: &str| listed.contains(id) || touched.contains(id);
+        state.sandboxes.retain(|id, _| exists(id.as_str()));
+        state.containers.retain(|id, _| exists(id.as_str()));
+        for sandbox in sandboxes.into_iter().filter(|sandbox| !touched.contains(sandbox.id.as_str())) {
+            state.put_sandbox(Some(sandbox));
+        }
+        for container in containers.into_iter().filter(|container| !touched.contains(container.id.as_str())) {
+            let known = state.sandboxes.contains_key(&container.sandbox);
+            state.put_container(known.then_some(container));
+        }
+        state.synced = true;
+        drop(state);
+        self.changed.send_replace(());
+    }
+
+    fn change(&self, id: &str, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        let known = |state: &State| state.sandboxes.contains_key(id) || state.containers.contains_key(id);
+        let knew = known(&state);
+        change(&mut state);
+        if (knew || known(&state))
+            && let Some(touched) = &mut state.touched
+        {
+            touched.insert(id.into());
+        }
+        drop(state);
+        self.changed.send_replace(());
+    }
+}
+
+impl State {
+    fn subject(&self, request: &Request) -> Subject {
+        let of_sandbox = |id: &str| {
+            let sandbox = self.sandboxes.get(id);
+            let handler = sandbox.map(|sandbox| sandbox.handler.clone()).filter(|handler| !handler.is_empty());
+            Subject { pod: sandbox.map(|s| s.pod.clone()), sandbox: Some(id.into()), handler, ..Subject::default() }
+        };
+        let of_container = |container: &Container, id| Subject {
+            container: Some(ContainerRef { id, name: container.name.clone(), attempt: container.attempt }),
+            image: Some(container.image.clone()),
+            ..of_sandbox(container.sandbox.as_str())
+        };
+        match request {
+            Request::RunPodSandbox(request) => Subject {
+                pod: Pod::from_config(&request.config),
+                handler: Some(request.runtime_handler.clone()).filter(|handler| !handler.is_empty()),
+                ..Subject::default()
+            },
+            Request::PullImage(request) => Subject {
+                pod: Pod::from_config(&request.sandbox_config),
+                image: request.image.as_ref().map(|image| image.name().into()),
+                ..Subject::default()
+            },
+            Request::CreateContainer(request) => {
+                let subject = Container::created("", request).map(|container| of_container(&container, None));
+                let subject = subject.unwrap_or_default();
+                Subject { pod: subject.pod.or_else(|| Pod::from_config(&request.sandbox_config)), ..subject }
+            }
+            Request::Sandbox(id) => of_sandbox(id),
+            Request::Container(id) => {
+                let container = self.containers.get(id.as_str());
+                container.map(|container| of_container(container, Some(container.id.clone()))).unwrap_or_default()
+            }
+        }
+    }
+
+    fn put_sandbox(&mut self, sandbox: Option<Sandbox>) {
+        let Some(sandbox) = sandbox else { return };
+        if let Some(known) = self.sandboxes.get_mut(&sandbox.id) {
+            known.state = known.state.max(sandbox.state);
+            known.host_network = known.host_network.or(sandbox.host_network);
+        } else if self.sandboxes.len() < SANDBOX_LIMIT {
+            self.sandboxes.insert(sandbox.id.clone(), sandbox);
+        }
+    }
+
+    fn put_container(&mut self, container: Option<Container>) {
+        let Some(container) = container else { return };
+        if self.containers.contains_key(&container.id) {
+            self.advance_container(container.id.as_str(), container.state);
+        } else if self.containers.len() < CONTAINER_LIMIT {
+            self.containers.insert(container.id.clone(), container);
+        }
+    }
+
+    fn advance(&mut self, id: &str, state: SandboxState) {
+        if let Some(sandbox) = self.sandboxes.get_mut(id) {
+            sandbox.state = sandbox.state.max(state);
+        }
+    }
+
+    /// Replies can overtake each other, and a container never runs again once it has exited.
+    fn advance_container(&mut self, id: &str, state: ContainerState) {
+        if let Some(container) = self.containers.get_mut(id)
+            && container.state != ContainerState::Exited
+            && state != ContainerState::Created
+        {
+            container.state = state;
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Repairs the index from the runtime's lists: at start, on a timer, and when a call names something unknown.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use criscope_proto::cri::{
+    ById, ListContainersResponse, ListPodSandboxResponse, Method, PodSandboxStatusResponse, Reply,
+};
+use tokio::time::{sleep, timeout};
+
+use super::{PodIndex, SandboxState};
+use crate::runtime::{RuntimeClient, RuntimeError};
+
+const PERIOD: Duration = Duration::from_secs(60);
+/// However many unknown ids arrive, the runtime is listed no more often than this.
+const PAUSE: Duration = Duration::from_secs(2);
+
+pub async fn keep_in_sync(pods: Arc<PodIndex>, runtime: RuntimeClient) {
+    let mut failing = false;
+    loop {
+        let result = resync(&pods, &runtime).await;
+        match &result {
+            Err(error) if !failing => tracing::warn!("{error}"),
+            Ok(()) if failing => tracing::info!("the runtime answers again"),
+            _ => {}
+        }
+        failing = result.is_err();
+        sleep(PAUSE).await;
+        if !failing {
+            let _ = timeout(PERIOD, pods.stale.notified()).await;
+        }
+    }
+}
+
+pub async fn resync(pods: &PodIndex, runtime: &RuntimeClient) -> Result<(), RuntimeError> {
+    pods.begin_resync();
+    let lists = async {
+        let sandboxes: ListPodSandboxResponse = runtime.call(Method::ListPodSandbox, ()).await?;
+        let containers: ListContainersResponse = runtime.call(Method::ListContainers, ()).await?;
+        Ok::<_, RuntimeError>((sandboxes.items, containers.containers))
+    };
+    let (sandboxes, containers) = lists.await.inspect_err(|_| pods.abandon_resync())?;
+    pods.finish_resync(&sandboxes, &containers);
+
+    let unseen = pods.sandboxes().into_iter().filter(|s| s.state == SandboxState::Ready && s.host_network.is_none());
+    for sandbox in unseen {
+        let request = ById { id: sandbox.id.to_string() };
+        // The sandbox may be gone by now. If it is not, the next resync asks again.
+        if let Ok(PodSandboxStatusResponse { status: Some(status) }) =
+            runtime.call(Method::PodSandboxStatus, request).await
+        {
+            pods.on_reply(None, &Reply::SandboxStatus(status.into()));
+        }
+    }
+    Ok(())
+}
+
+/// Waits for the index to be complete, for as long as a runtime that answers could need.
+pub async fn first_sync(pods: &PodIndex) {
+    let mut changes = pods.changes();
+    let _ = timeout(PAUSE * 5, changes.wait_for(|()| pods.is_synced())).await;
+}

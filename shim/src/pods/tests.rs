@@ -1,0 +1,74 @@
+use criscope_proto::cri::{Method, Reply, Request};
+use criscope_proto::grpc::Code;
+
+use super::*;
+
+fn metadata(name: &str) -> Option<cri::PodSandboxMetadata> {
+    Some(cri::PodSandboxMetadata { name: name.into(), uid: format!("uid-{name}"), namespace: "ns".into(), attempt: 0 })
+}
+
+fn run(index: &PodIndex, id: &str) {
+    let config = Some(cri::PodSandboxConfig { metadata: metadata(id), ..Default::default() });
+    let request = Request::RunPodSandbox(cri::RunPodSandboxRequest { config, ..Default::default() });
+    index.on_reply(Some(&request), &Reply::Created(id.into()));
+}
+
+fn listed(id: &str) -> cri::PodSandbox {
+    cri::PodSandbox { id: id.into(), metadata: metadata(id), ..Default::default() }
+}
+
+fn ready_status(id: &str) -> Reply {
+    Reply::SandboxStatus(cri::PodSandboxStatus { id: id.into(), metadata: metadata(id), ..Default::default() }.into())
+}
+
+fn ids(index: &PodIndex) -> Vec<String> {
+    let mut ids: Vec<_> = index.sandboxes().iter().map(|sandbox| sandbox.id.to_string()).collect();
+    ids.sort();
+    ids
+}
+
+#[test]
+fn a_call_with_only_a_container_id_is_traced_to_its_pod_until_the_sandbox_is_removed() {
+    let index = PodIndex::default();
+    run(&index, "web");
+    let metadata = Some(cri::ContainerMetadata { name: "app".into(), attempt: 2 });
+    let config = Some(cri::ContainerConfig { metadata, ..Default::default() });
+    let create = cri::CreateContainerRequest { pod_sandbox_id: "web".into(), config, sandbox_config: None };
+    index.on_reply(Some(&Request::CreateContainer(create)), &Reply::Created("c1".into()));
+
+    let subject = index.on_request(Method::StartContainer, &Request::Container("c1".into()));
+    assert_eq!(subject.pod.unwrap().name.to_string(), "ns/web");
+    assert_eq!(subject.container, Some(ContainerRef { id: Some("c1".into()), name: "app".into(), attempt: 2 }));
+
+    index.on_end(Method::RemovePodSandbox, &Request::Sandbox("web".into()), Code::Unknown);
+    assert_eq!(index.containers().len(), 1);
+    index.on_end(Method::RemovePodSandbox, &Request::Sandbox("web".into()), Code::Ok);
+    index.on_reply(None, &ready_status("web"));
+    assert!(index.containers().is_empty() && index.sandboxes().is_empty());
+}
+
+#[test]
+fn a_resync_repairs_what_was_missed_and_does_not_undo_newer_calls() {
+    let index = PodIndex::default();
+    run(&index, "gone-unseen");
+    run(&index, "removed-meanwhile");
+    index.begin_resync();
+    run(&index, "made-meanwhile");
+    index.on_end(Method::RemovePodSandbox, &Request::Sandbox("removed-meanwhile".into()), Code::Ok);
+    index.on_reply(None, &ready_status("made-unseen"));
+    assert!(!index.is_synced());
+    index.finish_resync(&[listed("made-unseen"), listed("removed-meanwhile")], &[]);
+    assert_eq!(ids(&index), ["made-meanwhile", "made-unseen"]);
+    assert!(index.is_synced());
+}
+
+#[test]
+fn a_sandbox_that_is_being_stopped_never_looks_ready_again() {
+    let index = PodIndex::default();
+    run(&index, "web");
+    index.on_request(Method::StopPodSandbox, &Request::Sandbox("web".into()));
+    index.on_reply(None, &ready_status("web"));
+    index.begin_resync();
+    index.finish_resync(&[listed("web")], &[]);
+    assert_eq!(index.sandbox("web").unwrap().state, SandboxState::Stopping);
+}

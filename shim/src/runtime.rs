@@ -1,0 +1,86 @@
+//! The shim's own calls to the runtime. They only read.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use criscope_proto::admin::RuntimeStatus;
+use criscope_proto::cri::{Method, VersionResponse};
+use criscope_proto::text;
+use http::uri::PathAndQuery;
+use prost::Message;
+use tonic::client::Grpc;
+use tonic::transport::Channel;
+use tonic::{Code, Status};
+use tonic_prost::ProstCodec;
+
+use crate::socket::{self, DialError};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
+/// CRI-O's limit, the largest of any runtime.
+const REPLY_LIMIT: usize = 80 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RuntimeError {
+    #[error(transparent)]
+    Dial(#[from] DialError),
+    #[error("the runtime did not answer {} within {}", .0.name(), text::duration(*.1))]
+    Timeout(Method, Duration),
+    #[error("the runtime does not serve CRI v1; is its CRI plugin disabled?")]
+    NoCri,
+    #[error("the runtime failed {}: {}", .0.name(), text::one_line(.1.message(), 300))]
+    Failed(Method, Box<Status>),
+}
+
+#[derive(Clone)]
+pub struct RuntimeClient {
+    path: PathBuf,
+    grpc: Grpc<Channel>,
+}
+
+impl RuntimeClient {
+    pub fn new(path: &Path) -> Self {
+        Self { path: path.into(), grpc: Grpc::new(socket::channel(path)).max_decoding_message_size(REPLY_LIMIT) }
+    }
+
+    pub async fn call<Reply: Message + Default + 'static>(
+        &self,
+        method: Method,
+        request: impl Message + 'static,
+    ) -> Result<Reply, RuntimeError> {
+        self.call_within(TIMEOUT, method, request).await
+    }
+
+    async fn call_within<Reply: Message + Default + 'static>(
+        &self,
+        timeout: Duration,
+        method: Method,
+        request: impl Message + 'static,
+    ) -> Result<Reply, RuntimeError> {
+        let mut grpc = self.grpc.clone();
+        let call = async {
+            grpc.ready().await.map_err(|error| Status::unavailable(error.to_string()))?;
+            grpc.unary(tonic::Request::new(request), PathAndQuery::from_static(method.path()), ProstCodec::default())
+                .await
+        };
+        match tokio::time::timeout(timeout, call).await.map_err(|_| RuntimeError::Timeout(method, timeout))? {
+            Ok(reply) => Ok(reply.into_inner()),
+            Err(status) if status.code() == Code::Unimplemented => Err(RuntimeError::NoCri),
+            // tonic buries the reason for a failed dial, and the reason is what the operator needs.
+            Err(status) => Err(match tokio::net::UnixStream::connect(&self.path).await {
+                Ok(_) => RuntimeError::Failed(method, status.into()),
+                Err(error) => DialError::runtime(&self.path, error).into(),
+            }),
+        }
+    }
+
+    pub async fn status(&self) -> RuntimeStatus {
+        let status = RuntimeStatus { endpoint: format!("unix://{}", self.path.display()), ..RuntimeStatus::default() };
+        match self.call_within(STATUS_TIMEOUT, Method::Version, ()).await {
+            Ok(VersionResponse { runtime_name, runtime_version }) => {
+                RuntimeStatus { reachable: true, name: Some(runtime_name), version: Some(runtime_version), ..status }
+            }
+            Err(error) => RuntimeStatus { error: Some(error.to_string()), ..status },
+        }
+    }
+}

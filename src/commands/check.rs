@@ -1,0 +1,63 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use criscope_proto::admin::{self, CheckReport, Empty, Verdict};
+use criscope_shim::config::Config;
+use criscope_shim::features::sandbox_checks;
+use criscope_shim::runtime::RuntimeClient;
+use criscope_shim::socket::{self, parse_endpoint};
+
+use super::{Found, Global};
+use crate::output::table;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Check through this runtime socket, and not through the shim
+    #[arg(long, value_name = "PATH", value_parser = parse_endpoint)]
+    runtime: Option<PathBuf>,
+    /// Check with this configuration, and not through the shim
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<Found> {
+    let report = match global.shim().await {
+        _ if args.runtime.is_some() || args.config.is_some() => without_shim(args).await?,
+        Ok(mut shim) => shim.call(admin::CHECK, Empty {}).await?,
+        Err(error) if error.is_absent() => without_shim(args).await?,
+        Err(error) => return Err(error.into()),
+    };
+    global.output.print(&report, render)?;
+    let [healthy, broken, unknown, _] = Verdict::ALL.map(|verdict| count(&report, verdict));
+    if unknown > 0 && healthy + broken == 0 {
+        bail!("no sandbox could be checked");
+    }
+    Ok(Found::problem_if(broken > 0))
+}
+
+async fn without_shim(args: Args) -> Result<CheckReport> {
+    let config = Config::load(args.config.as_deref())?;
+    let runtime = args.runtime.or(config.runtime_endpoint.clone()).map_or_else(socket::find_runtime, Ok)?;
+    Ok(sandbox_checks::audit(&config.sandbox_checks, &RuntimeClient::new(&runtime)).await?)
+}
+
+fn count(report: &CheckReport, verdict: Verdict) -> usize {
+    report.sandboxes.iter().filter(|sandbox| sandbox.verdict == verdict).count()
+}
+
+fn render(report: &CheckReport) -> String {
+    if report.sandboxes.is_empty() {
+        return "No sandbox is running on this node.\n".into();
+    }
+    let mut rows = vec![["POD", "VERDICT", "REASON"].map(String::from)];
+    for sandbox in &report.sandboxes {
+        let mut reasons = sandbox.reasons.iter().cloned();
+        let pod = format!("{}/{}", sandbox.namespace, sandbox.name);
+        rows.push([pod, sandbox.verdict.name().into(), reasons.next().unwrap_or_default()]);
+        rows.extend(reasons.map(|reason| [String::new(), String::new(), reason]));
+    }
+    let totals = Verdict::ALL.into_iter().map(|verdict| (count(report, verdict), verdict.name()));
+    let totals: Vec<_> =
+        totals.filter(|(count, _)| *count > 0).map(|(count, name)| format!("{count} {name}")).collect();
+    format!("{}\n{}\n", table(rows), totals.join(", "))
+}
