@@ -1,0 +1,8 @@
+//! The commands, as a user runs them, against a fake runtime.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod checks;
+mod observing;
+mod sockets;
