@@ -1,0 +1,142 @@
+//! The tests' handle on `tests/lab/lab`. Helpers panic with what went wrong, so tests need not unwrap.
+
+mod metrics;
+mod node;
+mod pod;
+mod process;
+mod wait;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+pub use metrics::Metrics;
+pub use node::Node;
+pub use pod::Pod;
+pub use process::{Background, Output};
+pub use wait::{secs, wait_for};
+
+/// Whether `tests/run --full` asked for full-size counts.
+pub fn full() -> bool {
+    env::var_os("CRISCOPE_E2E_FULL").is_some()
+}
+
+/// The elements of a JSON array; none if it is absent.
+pub fn items(array: &Value) -> &[Value] {
+    array.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A running cluster, taken down on drop.
+pub struct Lab {
+    nodes: usize,
+}
+
+impl Lab {
+    /// Starts stock nodes, without the shim.
+    pub fn up(nodes: usize) -> Self {
+        // Checked before the guard exists, which would take down a lab that is someone else's.
+        assert!(!state_dir().exists(), "a lab is already up: run `tests/lab/lab down`");
+        let lab = Self { nodes };
+        Output::of(script(&["up", &nodes.to_string()])).ok();
+        lab
+    }
+
+    /// Counts from 1, as the nodes' names do.
+    pub fn node(&self, number: usize) -> Node {
+        assert!((1..=self.nodes).contains(&number), "the lab has no node{number}");
+        Node { name: format!("node{number}") }
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> Output {
+        Output::of(script(&[&["kubectl"], args].concat()))
+    }
+
+    pub fn spawn_kubectl(&self, args: &[&str]) -> Background {
+        Background::start(script(&[&["kubectl"], args].concat()))
+    }
+
+    /// Runs a command in the control plane's network namespace.
+    pub fn hub(&self, command: &[&str]) -> Output {
+        Output::of(script(&[&["hub"], command].concat()))
+    }
+
+    /// Applies pods, or any objects as JSON.
+    pub fn apply(&self, objects: impl IntoIterator<Item = impl Into<Value>>) {
+        let objects: Vec<Value> = objects.into_iter().map(Into::into).collect();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        serde_json::to_writer(&file, &json!({"apiVersion": "v1", "kind": "List", "items": objects})).unwrap();
+        self.kubectl(&["apply", "--validate=false", "-f", file.path().to_str().unwrap()]).ok();
+    }
+
+    /// Applies pods, and waits until every one is ready.
+    pub fn start(&self, pods: impl IntoIterator<Item = Pod>) {
+        let pods: Vec<Pod> = pods.into_iter().collect();
+        self.apply(pods.clone());
+        self.wait_ready(&pods);
+    }
+
+    pub fn wait_ready(&self, pods: &[Pod]) {
+        wait_for("the pods to be ready", secs(60 + 3 * pods.len() as u64), || {
+            let listed = self.get("pods");
+            let ready = |name: &str| {
+                let pod = items(&listed["items"]).iter().find(|pod| pod["metadata"]["name"] == name);
+                let conditions = pod.map_or(&[][..], |pod| items(&pod["status"]["conditions"]));
+                conditions.iter().any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+            };
+            match pods.iter().map(Pod::name).filter(|name| !ready(name)).collect::<Vec<_>>() {
+                waiting if waiting.is_empty() => Ok(()),
+                waiting => Err(waiting),
+            }
+        });
+    }
+
+    /// An object, such as `pod/web`, or a list, such as `pods`.
+    pub fn get(&self, what: &str) -> Value {
+        self.kubectl(&["get", what, "-o", "json"]).ok().json()
+    }
+
+    pub fn exec(&self, pod: &str, script: &str) -> Output {
+        self.kubectl(&["exec", pod, "--", "sh", "-c", script])
+    }
+
+    /// Deletes every pod, and waits until kubelet has confirmed each.
+    pub fn delete_pods(&self) {
+        self.kubectl(&["delete", "--raw", "/api/v1/namespaces/default/pods"]).ok();
+        wait_for("the pods to be gone", secs(180), || items(&self.get("pods")["items"]).is_empty());
+    }
+
+    fn print_journals(&self) {
+        for node in (1..=self.nodes).map(|number| self.node(number)) {
+            for unit in ["criscope", "kubelet"] {
+                let journal = node.on(&["journalctl", "--no-pager", "-o", "cat", "-n", "25", "-u", unit]);
+                eprintln!("---- {unit} on {}\n{}{}", node.name, journal.stdout, journal.stderr);
+            }
+        }
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        let failed = std::thread::panicking();
+        if failed {
+            self.print_journals();
+        }
+        let down = Output::of(script(&["down"]));
+        // A second panic would abort the run and hide the first.
+        if !failed {
+            down.ok();
+        }
+    }
+}
+
+fn script(args: &[&str]) -> Command {
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab"));
+    command.args(args);
+    command
+}
+
+fn state_dir() -> PathBuf {
+    env::var_os("LAB_DIR").map_or("/var/lib/kubelab".into(), PathBuf::from)
+}

@@ -1,0 +1,80 @@
+//! One node: its commands, its files and its shim.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use super::{Background, Metrics, Output, items, script, secs, state_dir, wait_for};
+
+pub struct Node {
+    pub name: String,
+}
+
+impl Node {
+    pub fn on(&self, command: &[&str]) -> Output {
+        Output::of(script(&[&["on", &self.name], command].concat()))
+    }
+
+    pub fn spawn(&self, command: &[&str]) -> Background {
+        Background::start(script(&[&["on", &self.name], command].concat()))
+    }
+
+    /// Reads a file on the node's disk. `/run` and `/tmp` are mounts inside the node: reach them with [`Self::on`].
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap_or_else(|error| panic!("{}:{path}: {error}", self.name))
+    }
+
+    /// Writes a file on the node's disk, with its directories.
+    pub fn write(&self, path: &str, contents: &str) {
+        let path = self.path(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    fn path(&self, path: &str) -> PathBuf {
+        state_dir().join(&self.name).join("root").join(path.trim_start_matches('/'))
+    }
+
+    /// Puts the shim under kubelet, and returns once kubelet calls through it.
+    pub fn with_shim(self) -> Self {
+        Output::of(script(&["shim", &self.name, &binary()])).ok();
+        wait_for("kubelet to call through the shim", secs(30), || self.metrics().calls("ListPodSandbox", "OK") > 0);
+        self
+    }
+
+    /// Gives the node the `criscope` command, and leaves kubelet alone.
+    pub fn with_binary(self) -> Self {
+        fs::create_dir_all(self.path("/opt/criscope/bin")).unwrap();
+        fs::copy(binary(), self.path("/opt/criscope/bin/criscope")).unwrap();
+        self
+    }
+
+    pub fn criscope(&self, args: &[&str]) -> Output {
+        self.on(&[&["criscope"], args].concat())
+    }
+
+    /// Fetches a path from the shim's metrics port.
+    pub fn http(&self, path: &str) -> Output {
+        self.on(&["curl", "-fsSm", "5", &format!("http://127.0.0.1:9753{path}")])
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        Metrics(self.http("/metrics").ok().stdout)
+    }
+
+    /// Changes whenever the unit is started again.
+    pub fn invocation(&self, unit: &str) -> String {
+        self.on(&["systemctl", "show", "--value", "-p", "InvocationID", unit]).ok().stdout
+    }
+
+    /// The name of the node's end of a pod's veth pair.
+    pub fn veth(&self, lab: &super::Lab, pod: &str) -> String {
+        let index = lab.exec(pod, "cat /sys/class/net/eth0/iflink").ok().json();
+        let links = self.on(&["ip", "-json", "link"]).ok().json();
+        let link = items(&links).iter().find(|link| link["ifindex"] == index).expect("the pod has a veth");
+        link["ifname"].as_str().unwrap().to_owned()
+    }
+}
+
+fn binary() -> String {
+    env::var("CRISCOPE_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_criscope").to_owned())
+}

@@ -1,0 +1,9 @@
+//! criscope under real kubelet and containerd. These tests need root and one lab at a time: `tests/run` runs them.
+//!
+//! A lab takes about ten seconds to start, so a test tells a whole story, in steps that are named as tests are.
+
+mod commands;
+mod lab;
+mod load;
+mod pods;
+mod transparency;
