@@ -32,6 +32,9 @@ enum Command {
     Trace(commands::trace::Args),
     /// Check every sandbox's network now; works with no shim too, and changes nothing
     Check(commands::check::Args),
+    /// Validate a configuration file, or print the defaults
+    #[command(subcommand)]
+    Config(commands::config::Command),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Command::Tap(args) => commands::block_on(commands::tap::run(args, &global)),
         Command::Trace(args) => commands::block_on(commands::trace::run(args, &global)),
         Command::Check(args) => commands::block_on(commands::check::run(args, &global)),
+        Command::Config(command) => commands::config::run(command, &global),
     };
     match result {
         Ok(commands::Found::AllWell) => ExitCode::SUCCESS,

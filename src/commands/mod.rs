@@ -1,6 +1,7 @@
 //! One module for each command.
 
 pub mod check;
+pub mod config;
 pub mod shim;
 pub mod status;
 pub mod tap;

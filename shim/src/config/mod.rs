@@ -1,78 +1,50 @@
-//! The shim's configuration file.
+//! The shim's configuration file. It may hold secrets, so no message repeats a value or a line of it.
 
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+mod duration;
+mod error;
+mod keys;
+mod settings;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod values;
 
-use serde::{Deserialize, Deserializer};
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+pub use duration::{BadDuration, parse_duration};
+pub use error::{ConfigError, Problem};
+pub use settings::*;
 
 pub const DEFAULT_PATH: &str = "/etc/criscope/config.yaml";
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct Config {
-    #[serde(deserialize_with = "endpoint")]
-    pub runtime_endpoint: Option<PathBuf>,
-    pub metrics: Metrics,
-    pub sandbox_checks: SandboxChecks,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct Metrics {
-    pub listen: Option<SocketAddr>,
-}
-
-impl Default for Metrics {
-    fn default() -> Self {
-        Self { listen: Some(([127, 0, 0, 1], 9753).into()) }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct SandboxChecks {
-    pub enabled: bool,
-    #[serde(deserialize_with = "duration")]
-    pub interval: Duration,
-    #[serde(deserialize_with = "duration")]
-    pub plugin_timeout: Duration,
-    pub cni_cache_dir: PathBuf,
-    /// Empty means the runtime's own.
-    pub cni_bin_dirs: Vec<PathBuf>,
-}
-
-impl Default for SandboxChecks {
-    fn default() -> Self {
-        Self {
-            enabled: true,
-            interval: Duration::from_secs(300),
-            plugin_timeout: Duration::from_secs(10),
-            cni_cache_dir: "/var/lib/cni".into(),
-            cni_bin_dirs: Vec::new(),
-        }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {}", .0.display(), .1)]
-pub struct ConfigError(PathBuf, String);
+/// A file with every key and a comment on each, which means the same as no file.
+pub const DEFAULTS: &str = include_str!("defaults.yaml");
+const SIZE_LIMIT: usize = 1 << 20;
 
 impl Config {
     /// Reads `path`, or else the default file if there is one.
     pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
-        let Some(path) = path.or(Some(Path::new(DEFAULT_PATH)).filter(|path| path.exists())) else {
-            return Ok(Self::default());
-        };
-        let text = std::fs::read_to_string(path).map_err(|error| ConfigError(path.into(), error.to_string()))?;
-        serde_saphyr::from_str(&text).map_err(|error| ConfigError(path.into(), error.to_string()))
+        let file = path.unwrap_or(Path::new(DEFAULT_PATH));
+        let mut text = Vec::new();
+        match File::open(file).and_then(|open| open.take(SIZE_LIMIT as u64 + 1).read_to_end(&mut text)) {
+            Ok(_) => Self::parse(&text, file),
+            Err(cause) if path.is_none() && cause.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            Err(cause) => Err(ConfigError::Unreadable { file: file.into(), cause }),
+        }
     }
-}
 
-fn endpoint<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
-    crate::socket::parse_endpoint(&String::deserialize(deserializer)?).map(Some).map_err(serde::de::Error::custom)
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    jiff::SignedDuration::deserialize(deserializer)?.try_into().map_err(serde::de::Error::custom)
+    /// `file` only names the text in errors.
+    pub fn parse(text: &[u8], file: &Path) -> Result<Self, ConfigError> {
+        let invalid = |problems| ConfigError::Invalid { file: file.into(), problems };
+        if text.len() > SIZE_LIMIT {
+            return Err(invalid(vec![Problem::in_text(1, "the file is larger than 1 MiB")]));
+        }
+        let root = tree::parse(text).map_err(|problem| invalid(vec![problem]))?;
+        let notes = table::Notes::default();
+        let config = keys::read(notes.root(&root));
+        let warnings = notes.finish().map_err(invalid)?;
+        Ok(Self { warnings, ..config })
+    }
 }
