@@ -1,0 +1,89 @@
+//! Node conditions. `True` means a problem, and none is ever `Unknown`, which some remediators act on.
+
+mod heartbeat;
+
+pub use heartbeat::Heartbeat;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use crate::ApiError;
+use crate::events::{About, Event, cut, post_event};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConditionType {
+    SandboxNetworkProblem,
+    NodeNetworkProblem,
+}
+
+impl ConditionType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::SandboxNetworkProblem => "SandboxNetworkProblem",
+            Self::NodeNetworkProblem => "NodeNetworkProblem",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub kind: ConditionType,
+    pub problem: bool,
+    /// One word in UpperCamelCase.
+    pub reason: String,
+    pub message: String,
+}
+
+/// The node itself says what the last status was, so a restart makes no false transition.
+///
+/// `Ok` means that the condition is written. If its Event fails, that is only logged.
+pub async fn write_condition(client: &Client, node: &str, condition: &Condition) -> Result<(), ApiError> {
+    let Condition { kind, problem, reason, message } = condition;
+    let status = if *problem { "True" } else { "False" };
+    let before = read(client, node, *kind).await?;
+    let changed = before.as_ref().map_or(*problem, |before| before.status != status);
+    let since = before.filter(|_| !changed).and_then(|before| before.last_transition_time);
+    let now = Time(Timestamp::now());
+    let entry = json!({
+        "type": kind.name(),
+        "status": status,
+        "reason": reason,
+        "message": cut(message),
+        "lastHeartbeatTime": now,
+        "lastTransitionTime": since.as_ref().unwrap_or(&now),
+    });
+    patch(client, node, entry).await?;
+    if changed {
+        let message = format!("{} is now {status}: {message}", kind.name());
+        let event = Event { about: About::Node, warning: *problem, reason: reason.clone(), message };
+        if let Err(error) = post_event(client, node, event).await {
+            tracing::warn!("wrote {}, but not its event: {error}", kind.name());
+        }
+    }
+    Ok(())
+}
+
+/// Writes nothing if the condition, or the node, is not there.
+pub async fn remove_condition(client: &Client, node: &str, kind: ConditionType) -> Result<(), ApiError> {
+    match read(client, node, kind).await {
+        Ok(Some(_)) => patch(client, node, json!({"type": kind.name(), "$patch": "delete"})).await,
+        Err(error) if error.code() != Some(404) => Err(error),
+        Ok(None) | Err(_) => Ok(()),
+    }
+}
+
+/// Reads the whole node, because kubelet may patch `nodes/status` but not get it.
+async fn read(client: &Client, node: &str, kind: ConditionType) -> Result<Option<NodeCondition>, ApiError> {
+    let conditions = Api::<Node>::all(client.clone()).get(node).await?.status.and_then(|status| status.conditions);
+    Ok(conditions.into_iter().flatten().find(|condition| condition.type_ == kind.name()))
+}
+
+/// A strategic patch merges conditions by type, and so leaves kubelet's own alone.
+async fn patch(client: &Client, node: &str, entry: Value) -> Result<(), ApiError> {
+    let patch = Patch::Strategic(json!({"status": {"conditions": [entry]}}));
+    Api::<Node>::all(client.clone()).patch_status(node, &PatchParams::default(), &patch).await?;
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! What criscope tells Kubernetes, conditions and events, and a client on the node's own credentials to do it with.
+
+mod api;
+pub mod conditions;
+mod error;
+pub mod events;
+
+pub use api::{NodeApi, Session};
+pub use conditions::{Condition, ConditionType, Heartbeat, remove_condition, write_condition};
+pub use error::ApiError;
+pub use events::{About, Event, post_event};
+pub use {k8s_openapi, kube};

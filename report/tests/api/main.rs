@@ -1,0 +1,5 @@
+//! The client, conditions and events, against a fake API server on loopback.
+
+mod credentials;
+mod server;
+mod writing;
