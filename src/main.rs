@@ -1,6 +1,7 @@
 //! The `criscope` command.
 
 mod commands;
+mod install;
 mod logging;
 mod output;
 
@@ -24,6 +25,12 @@ struct Cli {
 enum Command {
     /// Run the interposer between kubelet and the runtime
     Shim(commands::shim::Args),
+    /// Put the shim on this node or into an image, change its configuration, or upgrade it
+    Install(commands::install::Args),
+    /// Take the shim off, leaving kubelet as it was
+    Uninstall(commands::install::Target),
+    /// Make the shim a plain relay, at once and across reboots
+    Bypass(commands::bypass::Args),
     /// Show the runtime, who uses the shim, and the state of each feature
     Status,
     /// Show CRI calls as they happen
@@ -32,7 +39,7 @@ enum Command {
     Trace(commands::trace::Args),
     /// Check every sandbox's network now; works with no shim too, and changes nothing
     Check(commands::check::Args),
-    /// Validate a configuration file, or print the defaults
+    /// Validate a configuration file, print the defaults, or reload
     #[command(subcommand)]
     Config(commands::config::Command),
 }
@@ -41,11 +48,14 @@ fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     let result = match command {
         Command::Shim(args) => commands::shim::run(args, &global),
+        Command::Install(args) => commands::block_on(commands::install::install(args, &global)),
+        Command::Uninstall(target) => commands::block_on(commands::install::uninstall(target, &global)),
+        Command::Bypass(args) => commands::block_on(commands::bypass::run(args, &global)),
+        Command::Config(command) => commands::config::run(command, &global),
         Command::Status => commands::block_on(commands::status::run(&global)),
         Command::Tap(args) => commands::block_on(commands::tap::run(args, &global)),
         Command::Trace(args) => commands::block_on(commands::trace::run(args, &global)),
         Command::Check(args) => commands::block_on(commands::check::run(args, &global)),
-        Command::Config(command) => commands::config::run(command, &global),
     };
     match result {
         Ok(commands::Found::AllWell) => ExitCode::SUCCESS,

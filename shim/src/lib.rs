@@ -2,8 +2,8 @@
 
 pub mod admin;
 pub mod config;
-mod control;
 pub mod features;
+pub mod files;
 pub mod hooks;
 pub mod pods;
 mod process;
@@ -11,4 +11,4 @@ mod relay;
 pub mod runtime;
 pub mod socket;
 
-pub use process::{Options, StartError, run};
+pub use process::{Options, StartError, bypass, crashes, run};

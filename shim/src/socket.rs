@@ -12,6 +12,7 @@ use tonic::transport::{Channel, Endpoint};
 
 pub const DEFAULT_LISTEN: &str = "/run/criscope/cri.sock";
 pub const DEFAULT_ADMIN: &str = "/run/criscope/admin.sock";
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/criscope";
 pub const KNOWN_RUNTIMES: [&str; 4] = [
     "/run/containerd/containerd.sock",
     "/run/crio/crio.sock",

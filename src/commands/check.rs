@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use criscope_proto::admin::{self, CheckReport, Empty, Verdict};
+use criscope_shim::admin::AdminError;
 use criscope_shim::config::Config;
 use criscope_shim::features::sandbox_checks;
 use criscope_shim::runtime::RuntimeClient;
@@ -23,7 +24,11 @@ pub struct Args {
 pub async fn run(args: Args, global: &Global) -> Result<Found> {
     let report = match global.shim().await {
         _ if args.runtime.is_some() || args.config.is_some() => without_shim(args).await?,
-        Ok(mut shim) => shim.call(admin::CHECK, Empty {}).await?,
+        Ok(mut shim) => match shim.call(admin::CHECK, Empty {}).await {
+            // The shim is a plain relay.
+            Err(AdminError::Refused { code: tonic::Code::FailedPrecondition, .. }) => without_shim(args).await?,
+            report => report?,
+        },
         Err(error) if error.is_absent() => without_shim(args).await?,
         Err(error) => return Err(error.into()),
     };

@@ -1,7 +1,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use criscope_proto::admin::{self, Empty};
 use criscope_proto::text::one_line;
+use criscope_shim::admin::AdminError;
 use criscope_shim::config::{Config, ConfigError, DEFAULT_PATH, DEFAULTS, Problem};
 use serde::Serialize;
 
@@ -17,6 +19,8 @@ pub enum Command {
     },
     /// Print the defaults, with a comment on each key
     Default,
+    /// Make the running shim read its file again; this is what `systemctl reload criscope` runs
+    Reload,
 }
 
 #[derive(Serialize)]
@@ -30,8 +34,25 @@ struct Checked {
 pub fn run(command: Command, global: &Global) -> Result<Found> {
     match command {
         Command::Check { file } => check(&file, global),
+        Command::Reload => super::block_on(reload(global)),
         Command::Default => {
             global.output.print(&serde_json::json!({"yaml": DEFAULTS}), |_| DEFAULTS.into())?;
+            Ok(Found::AllWell)
+        }
+    }
+}
+
+async fn reload(global: &Global) -> Result<Found> {
+    match global.shim().await?.call(admin::RELOAD, Empty {}).await {
+        Err(AdminError::Refused { code: tonic::Code::InvalidArgument, message }) => {
+            crate::output::note(&format!("{message}\nThe shim keeps the configuration that it had."));
+            Ok(Found::Problem)
+        }
+        reloaded => {
+            let warning = |warning: &String| format!("warning: {}\n", one_line(warning, LINE_LIMIT));
+            global
+                .output
+                .print(&reloaded?, |done| done.warnings.iter().map(warning).collect::<String>() + "Reloaded.\n")?;
             Ok(Found::AllWell)
         }
     }

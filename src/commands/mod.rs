@@ -1,7 +1,9 @@
 //! One module for each command.
 
+pub mod bypass;
 pub mod check;
 pub mod config;
+pub mod install;
 pub mod shim;
 pub mod status;
 pub mod tap;

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use criscope_shim::Options;
-use criscope_shim::socket::{DEFAULT_LISTEN, parse_endpoint};
+use criscope_shim::socket::{DEFAULT_LISTEN, DEFAULT_STATE_DIR, parse_endpoint};
 
 use super::{Found, Global};
 
@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where to keep what must survive a restart
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/criscope")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE_DIR)]
     state_dir: PathBuf,
 }
 

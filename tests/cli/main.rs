@@ -5,5 +5,6 @@ mod support;
 
 mod checks;
 mod config;
+mod failing_open;
 mod observing;
 mod sockets;

@@ -3,6 +3,7 @@
 //! A lab takes about ten seconds to start, so a test tells a whole story, in steps that are named as tests are.
 
 mod commands;
+mod install;
 mod lab;
 mod load;
 mod pods;

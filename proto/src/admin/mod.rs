@@ -29,6 +29,8 @@ const fn rpc<Request, Reply>(path: &'static str) -> Rpc<Request, Reply> {
 }
 
 pub const STATUS: Rpc<Empty, Status> = rpc("/criscope.admin.v1.Admin/Status");
+pub const RELOAD: Rpc<Empty, Reloaded> = rpc("/criscope.admin.v1.Admin/Reload");
+pub const BYPASS: Rpc<Bypass, Empty> = rpc("/criscope.admin.v1.Admin/Bypass");
 /// A server stream.
 pub const TAP: Rpc<TapRequest, TapEvent> = rpc("/criscope.admin.v1.Admin/Tap");
 pub const TRACE: Rpc<PodName, Trace> = rpc("/criscope.admin.v1.Admin/Trace");
@@ -36,6 +38,16 @@ pub const CHECK: Rpc<Empty, CheckReport> = rpc("/criscope.admin.v1.Admin/Check")
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Empty {}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reloaded {
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bypass {
+    pub on: bool,
+}
 
 /// A pod as users name it: `NS/NAME`, or `NAME` in the default namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

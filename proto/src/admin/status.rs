@@ -8,9 +8,40 @@ pub struct Status {
     pub pid: u32,
     pub started: Timestamp,
     pub listen: String,
+    pub mode: Mode,
+    /// Why the configuration file, as it was last read, is not in use.
+    pub config_error: Option<String>,
     pub runtime: RuntimeStatus,
+    /// The state of the link to the API server.
+    pub api: Option<String>,
     pub clients: Vec<Client>,
     pub features: Vec<FeatureStatus>,
+    /// What is wrong with the installation. The command adds these.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Mode {
+    Normal,
+    Bypass,
+    BadConfig,
+    Crashing,
+}
+
+impl Mode {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Normal => "relaying, with its features",
+            Self::Bypass => "a plain relay, because bypass is on; `criscope bypass off` ends that",
+            Self::BadConfig => {
+                "a plain relay, because its configuration is bad; mend that, then `systemctl reload criscope`"
+            }
+            Self::Crashing => {
+                "a plain relay, because it kept crashing; `systemctl reload criscope` tries the features again"
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -22,16 +22,20 @@ impl Routes {
         self.0.get(path).cloned()
     }
 
-    pub fn unary<In, Out, Answer>(
+    /// A call with one reply, which `answer` gets from `owner`.
+    pub fn method<Owner, In, Out, Answer>(
         &mut self,
         rpc: Rpc<In, Out>,
-        answer: impl Fn(In) -> Answer + Clone + Send + Sync + 'static,
+        owner: &Arc<Owner>,
+        answer: fn(Arc<Owner>, In) -> Answer,
     ) where
+        Owner: Send + Sync + 'static,
         In: DeserializeOwned + Send + 'static,
         Out: Serialize + Send + 'static,
         Answer: Future<Output = Result<Out, Status>> + Send + 'static,
     {
-        self.stream(rpc, move |request| futures_util::stream::once(answer(request)));
+        let owner = owner.clone();
+        self.stream(rpc, move |request| futures_util::stream::once(answer(owner.clone(), request)));
     }
 
     pub fn stream<In, Out, Answers>(

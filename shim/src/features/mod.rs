@@ -6,9 +6,12 @@ pub mod sandbox_checks;
 mod tap;
 mod tracing;
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use criscope_proto::admin::{FeatureState, FeatureStatus};
+use criscope_report::NodeApi;
 use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -23,6 +26,8 @@ use crate::hooks::{Hook, Hooks, Switch};
 use crate::pods::{PodIndex, resync};
 use crate::runtime::RuntimeClient;
 
+const STOP_LIMIT: Duration = Duration::from_secs(1);
+
 type Start = fn(&mut Setup<'_>) -> Arc<dyn Feature>;
 
 /// In the order in which they see calls.
@@ -36,6 +41,9 @@ const FEATURES: &[(&str, Start)] = &[
 trait Feature: Hook {
     /// What `criscope status` says of it.
     fn status(&self) -> (FeatureState, String);
+
+    /// Called once its tasks have ended, to save what the next process needs.
+    fn stopped(&self) {}
 }
 
 /// What all features share.
@@ -44,6 +52,8 @@ struct Context {
     config: watch::Receiver<Arc<Config>>,
     pods: Arc<PodIndex>,
     runtime: RuntimeClient,
+    api: NodeApi,
+    state_dir: PathBuf,
     registry: Arc<Mutex<Registry>>,
 }
 
@@ -79,15 +89,19 @@ struct Running {
 }
 
 pub(crate) struct Features {
-    pods: Arc<PodIndex>,
+    cx: Context,
     pods_switch: Switch,
     running: Vec<Running>,
+    stop: CancellationToken,
+    tasks: TaskTracker,
 }
 
 impl Features {
-    pub fn start(config: watch::Receiver<Arc<Config>>, runtime: RuntimeClient) -> Self {
+    pub fn start(config: watch::Receiver<Arc<Config>>, runtime: RuntimeClient, state_dir: &Path) -> Self {
         let registry = Arc::new(Mutex::new(Registry::with_prefix("criscope")));
-        let cx = Context { config, pods: Arc::default(), runtime, registry };
+        let current = config.borrow().clone();
+        let api = NodeApi::new(current.kubeconfig.clone(), current.node_name.clone());
+        let cx = Context { config, pods: Arc::default(), runtime, api, state_dir: state_dir.into(), registry };
         let panics = Family::<[(&str, &str); 1], Counter>::default();
         cx.registry().register("feature_panics", "Panics, each of which turned a feature off", panics.clone());
         let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
@@ -101,13 +115,35 @@ impl Features {
             let feature = switch.call(|| start(&mut setup))?;
             Some(Running { switch, feature, routes: setup.routes })
         });
-        Self { running: running.collect(), pods: cx.pods, pods_switch }
+        Self { running: running.collect(), cx, pods_switch, stop, tasks }
+    }
+
+    /// Returns when their ports and state are free for another process.
+    pub async fn stop(self) {
+        self.stop.cancel();
+        self.tasks.close();
+        let _ = tokio::time::timeout(STOP_LIMIT, self.tasks.wait()).await;
+        for running in &self.running {
+            running.switch.call(|| running.feature.stopped());
+        }
+    }
+
+    pub fn api_status(&self) -> String {
+        self.cx.api.status()
+    }
+
+    pub fn all_off() -> Vec<FeatureStatus> {
+        let detail = "the shim is a plain relay";
+        FEATURES
+            .iter()
+            .map(|&(name, _)| FeatureStatus { name: name.into(), state: FeatureState::Off, detail: detail.into() })
+            .collect()
     }
 
     pub fn hooks(&self) -> Hooks {
         let hooks =
             self.running.iter().map(|running| (running.switch.clone(), running.feature.clone() as Arc<dyn Hook>));
-        Hooks { pods: self.pods.clone(), pods_switch: self.pods_switch.clone(), hooks: hooks.collect() }
+        Hooks { pods: self.cx.pods.clone(), pods_switch: self.pods_switch.clone(), hooks: hooks.collect() }
     }
 
     pub fn statuses(&self) -> Vec<FeatureStatus> {

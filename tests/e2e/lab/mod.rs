@@ -13,7 +13,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 pub use metrics::Metrics;
-pub use node::Node;
+pub use node::{INSTALLER, Node};
 pub use pod::Pod;
 pub use process::{Background, Output};
 pub use wait::{secs, wait_for};
@@ -60,6 +60,16 @@ impl Lab {
     /// Runs a command in the control plane's network namespace.
     pub fn hub(&self, command: &[&str]) -> Output {
         Output::of(script(&[&["hub"], command].concat()))
+    }
+
+    pub fn signal_api_server(&self, signal: &str) {
+        self.hub(&["sh", "-c", &format!("pkill -{signal} --ns $$ --nslist net kube-apiserver")]).ok();
+    }
+
+    pub fn reboot(&self, node: &Node) {
+        node.on(&["systemctl", "poweroff"]);
+        wait_for("the node to power off", secs(120), || node.init().is_none());
+        Output::of(script(&["boot", &node.name])).ok();
     }
 
     /// Applies pods, or any objects as JSON.
@@ -109,8 +119,8 @@ impl Lab {
 
     fn print_journals(&self) {
         for node in (1..=self.nodes).map(|number| self.node(number)) {
-            for unit in ["criscope", "kubelet"] {
-                let journal = node.on(&["journalctl", "--no-pager", "-o", "cat", "-n", "25", "-u", unit]);
+            for (unit, lines) in [("criscope", "20"), ("kubelet", "6")] {
+                let journal = node.on(&["journalctl", "--no-pager", "-o", "cat", "-n", lines, "-u", unit]);
                 eprintln!("---- {unit} on {}\n{}{}", node.name, journal.stdout, journal.stderr);
             }
         }

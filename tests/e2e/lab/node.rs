@@ -5,6 +5,9 @@ use std::{env, fs};
 
 use super::{Background, Metrics, Output, items, script, secs, state_dir, wait_for};
 
+/// Where [`Node::with_installer`] puts the binary.
+pub const INSTALLER: &str = "/root/criscope";
+
 pub struct Node {
     pub name: String,
 }
@@ -12,6 +15,24 @@ pub struct Node {
 impl Node {
     pub fn on(&self, command: &[&str]) -> Output {
         Output::of(script(&[&["on", &self.name], command].concat()))
+    }
+
+    /// Runs a script that must succeed, and returns what it printed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.on(&["sh", "-ec", script]).ok().stdout
+    }
+
+    /// The node's PID 1, while it is up.
+    pub(super) fn init(&self) -> Option<String> {
+        let parent = fs::read_to_string(state_dir().join(&self.name).join("pid")).unwrap();
+        let found = std::process::Command::new("pgrep").args(["-P", parent.trim()]).output().unwrap();
+        Some(String::from_utf8(found.stdout).unwrap().trim().to_owned()).filter(|pid| !pid.is_empty())
+    }
+
+    /// A path as the running node sees it, mounts included.
+    pub fn running_path(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.init().unwrap()).into()
     }
 
     pub fn spawn(&self, command: &[&str]) -> Background {
@@ -38,6 +59,12 @@ impl Node {
     pub fn with_shim(self) -> Self {
         Output::of(script(&["shim", &self.name, &binary()])).ok();
         wait_for("kubelet to call through the shim", secs(30), || self.metrics().calls("ListPodSandbox", "OK") > 0);
+        self
+    }
+
+    /// Leaves the binary at [`INSTALLER`], as an operator would before installing.
+    pub fn with_installer(self) -> Self {
+        fs::copy(binary(), self.path(INSTALLER)).unwrap();
         self
     }
 

@@ -43,8 +43,7 @@ struct SandboxChecks {
 pub(super) fn start(setup: &mut Setup<'_>) -> Arc<dyn Feature> {
     let (cx, gate) = (setup.cx.clone(), Gate::new(setup.cx.pods.clone()));
     let checks = Arc::new(SandboxChecks { cx, gate, watched: Mutex::default(), wake: Notify::new() });
-    let this = checks.clone();
-    setup.routes.unary(admin::CHECK, move |Empty {}| this.clone().check_all());
+    setup.routes.method(admin::CHECK, &checks, |this, Empty {}| this.check_all());
     setup.spawn(checks.clone().run());
     checks
 }

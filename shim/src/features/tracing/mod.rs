@@ -24,8 +24,7 @@ struct Tracing(Mutex<HashMap<PodUid, Timeline>>);
 
 pub(super) fn start(setup: &mut Setup<'_>) -> Arc<dyn Feature> {
     let tracing = Arc::new(Tracing::default());
-    let this = tracing.clone();
-    setup.routes.unary(admin::TRACE, move |name| std::future::ready(this.trace(&name)));
+    setup.routes.method(admin::TRACE, &tracing, |this, name| std::future::ready(this.trace(&name)));
     tracing
 }
 

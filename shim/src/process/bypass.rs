@@ -1,0 +1,17 @@
+//! Bypass is a file, so that it lasts across reboots and can be set while the shim is down.
+
+use std::io;
+use std::path::Path;
+
+use crate::files;
+
+const FILE: &str = "bypass";
+
+pub fn is_on(state_dir: &Path) -> bool {
+    state_dir.join(FILE).exists()
+}
+
+pub fn set(state_dir: &Path, on: bool) -> io::Result<()> {
+    // Empty, since a full disk usually still has room for that.
+    if on { files::replace(&state_dir.join(FILE), b"", 0o644) } else { files::remove(&state_dir.join(FILE)) }
+}

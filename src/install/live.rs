@@ -1,0 +1,176 @@
+//! What an install asks of a running node: systemd, kubelet and the shim.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use criscope_proto::admin::{self, Empty, Status};
+use criscope_report::{ConditionType, NodeApi, remove_condition};
+use criscope_shim::admin::AdminClient;
+use criscope_shim::config::Config;
+use criscope_shim::crashes::Crashes;
+use criscope_shim::runtime::RuntimeClient;
+use criscope_shim::socket::DEFAULT_ADMIN;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::process::Command;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::kubelet::{self, RUNTIME_FLAG};
+use super::layout::RUN_DIR;
+
+const SYSTEMCTL_LIMIT: Duration = Duration::from_secs(120);
+const SHIM_LIMIT: Duration = Duration::from_secs(15);
+/// A node turns NotReady when kubelet has been silent for 40 s, and the rollback has to fit into that too.
+const PROOF_LIMIT: Duration = Duration::from_secs(20);
+/// kubelet makes many calls before it can still fail to start, so one process has to keep calling for this long.
+const CALLING_FOR: Duration = Duration::from_millis(1500);
+const API_LIMIT: Duration = Duration::from_secs(10);
+const OLDEST_KUBELET_MINOR: u32 = 31;
+
+pub async fn systemctl(arguments: &[&str]) -> Result<String> {
+    let output = timeout(SYSTEMCTL_LIMIT, Command::new("systemctl").args(arguments).kill_on_drop(true).output()).await;
+    let output = output.context("systemctl did not finish")?.context("cannot run systemctl")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+async fn property(unit: &str, name: &str) -> Result<String> {
+    systemctl(&["show", "--value", "--property", name, unit]).await
+}
+
+async fn kubelet_pid() -> Result<i32> {
+    Ok(property(kubelet::UNIT, "MainPID").await?.parse()?)
+}
+
+/// What a plan needs to know of a running node.
+#[derive(Default)]
+pub struct Facts {
+    pub kubelet_running: bool,
+    /// Whether kubelet was started with the shim's socket.
+    pub kubelet_on_shim: bool,
+    /// Whether systemd would start it with the shim's socket.
+    pub unit_on_shim: bool,
+    pub units_changed: bool,
+    pub shim_loaded: bool,
+    /// Whether the installed binary is running, with its configuration.
+    pub shim_current: bool,
+}
+
+impl Facts {
+    pub async fn gather(binary: &Path) -> Result<Self> {
+        ensure!(Path::new("/run/systemd/system").is_dir(), "systemd is not running here; for an image, use --root DIR");
+        let pid = kubelet_pid().await?;
+        let command = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        let ours = format!("{RUNTIME_FLAG}=unix://{RUN_DIR}/");
+        let current = |status: Status| {
+            runs(&status, binary) && status.config_error.is_none() && status.mode != admin::Mode::Crashing
+        };
+        Ok(Self {
+            kubelet_running: pid != 0,
+            kubelet_on_shim: String::from_utf8_lossy(&command).contains(&ours),
+            unit_on_shim: property(kubelet::UNIT, "ExecStart").await?.contains(&ours),
+            units_changed: property(kubelet::UNIT, "NeedDaemonReload").await? == "yes",
+            shim_loaded: property("criscope.socket", "ActiveState").await? != "inactive"
+                || property("criscope.service", "ActiveState").await? != "inactive",
+            shim_current: shim_status().await.is_ok_and(current),
+        })
+    }
+}
+
+pub async fn preflight(kubelet: &Path, runtime: &Path) -> Result<()> {
+    let output = Command::new(kubelet).arg("--version").output().await.context("cannot run kubelet --version")?;
+    let version = String::from_utf8_lossy(&output.stdout);
+    let minor = version.split_once("v1.").and_then(|(_, rest)| rest.split('.').next()?.parse::<u32>().ok());
+    if minor.is_some_and(|minor| minor < OLDEST_KUBELET_MINOR) {
+        bail!("the shim needs kubelet 1.{OLDEST_KUBELET_MINOR} or later, and this is {}", version.trim());
+    }
+    RuntimeClient::new(runtime).status().await.error.map_or(Ok(()), |error| Err(anyhow!(error)))
+}
+
+async fn shim() -> Result<AdminClient> {
+    Ok(AdminClient::connect(Path::new(DEFAULT_ADMIN)).await?)
+}
+
+async fn shim_status() -> Result<Status> {
+    Ok(shim().await?.call(admin::STATUS, Empty {}).await?)
+}
+
+fn runs(status: &Status, binary: &Path) -> bool {
+    let identity = |path: &Path| std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    identity(binary).is_some_and(|binary| Some(binary) == identity(Path::new(&format!("/proc/{}/exe", status.pid))))
+}
+
+async fn until(limit: Duration, mut attempt: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+    let deadline = Instant::now() + limit;
+    loop {
+        match attempt().await {
+            Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(100)).await,
+            result => return result,
+        }
+    }
+}
+
+pub async fn refresh_shim(binary: &Path) -> Result<()> {
+    match shim_status().await {
+        Ok(status) if runs(&status, binary) => {}
+        Ok(status) => kill(Pid::from_raw(status.pid.try_into()?), Signal::SIGUSR2)?,
+        // Not running, or systemd's proxy has stood in for it.
+        Err(_) => {
+            Crashes::beside(Path::new(DEFAULT_ADMIN)).forget();
+            systemctl(&["restart", "criscope.service"]).await?;
+        }
+    }
+    let running = until(SHIM_LIMIT, async || {
+        let status = shim_status().await?;
+        ensure!(runs(&status, binary), "the old process is still in charge");
+        status.runtime.error.map_or(Ok(()), |error| Err(anyhow!(error)))
+    });
+    running.await.context("the shim did not come up; see `journalctl -u criscope`")?;
+    shim().await?.call(admin::RELOAD, Empty {}).await?;
+    Ok(())
+}
+
+pub async fn restart_kubelet() -> Result<()> {
+    // A kubelet that was failing may have used up its start limit.
+    let _ = systemctl(&["reset-failed", kubelet::UNIT]).await;
+    systemctl(&["restart", kubelet::UNIT]).await.map(drop)
+}
+
+pub async fn prove_calls() -> Result<()> {
+    let mut seen: Option<(i32, Instant, u64)> = None;
+    let proof = until(PROOF_LIMIT, async || {
+        let (pid, status) = (kubelet_pid().await?, shim_status().await?);
+        let client = status.clients.iter().find(|client| client.pid == pid && pid != 0);
+        let calls = client.context("kubelet has not connected to the shim")?.calls;
+        // The count when this process had been calling for long enough; any call after that is the proof.
+        seen.take_if(|(watched, ..)| *watched != pid);
+        let (_, since, earlier) = seen.get_or_insert((pid, Instant::now(), calls));
+        if since.elapsed() < CALLING_FOR {
+            *earlier = calls;
+        }
+        ensure!(calls > *earlier, "kubelet stopped after {calls} calls");
+        status.runtime.error.map_or(Ok(()), |error| Err(anyhow!(error)))
+    });
+    proof.await.context("kubelet's calls do not arrive; see `journalctl -u kubelet`")
+}
+
+/// With the API server down, the rest of an uninstall is still worth doing.
+pub async fn clear_condition() {
+    let config = Config::load(None).unwrap_or_default();
+    let clear = async {
+        match NodeApi::new(config.kubeconfig, config.node_name).session().await {
+            Ok(api) => Ok(remove_condition(&api.client, &api.node, ConditionType::SandboxNetworkProblem).await?),
+            Err(error) if error.is_absent() => Ok(()),
+            Err(error) => Err(anyhow!(error)),
+        }
+    };
+    if let Err(error) =
+        timeout(API_LIMIT, clear).await.unwrap_or_else(|_| Err(anyhow!("the API server does not answer")))
+    {
+        crate::output::note(&format!(
+            "warning: the condition may remain ({error}); run `criscope uninstall` again later"
+        ));
+    }
+}

@@ -1,0 +1,49 @@
+//! What an install did, so that a later run, of any later release, can finish or undo it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::Root;
+
+pub const PATH: &str = "/var/lib/criscope/install.json";
+pub const FORMAT_VERSION: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub format_version: u64,
+    pub phase: Phase,
+    /// Of the binary.
+    pub version: String,
+    pub prefix: PathBuf,
+    pub runtime: PathBuf,
+    /// The SHA-256 of each configuration that an install put there. Any other is the operator's, and is kept.
+    pub configs: BTreeSet<String>,
+    /// Directories that were not there before. They are removed if they are empty.
+    pub created_dirs: BTreeSet<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Phase {
+    /// A first install is under way. To undo it is to uninstall.
+    Installing,
+    Installed,
+    /// A change is under way. To undo it is to restore the saved files.
+    Changing,
+}
+
+impl Record {
+    pub fn read(root: &Root) -> Result<Option<Self>> {
+        let Some(text) = root.read_text(PATH)? else { return Ok(None) };
+        let damaged = || format!("{PATH} is damaged; delete it, and run the command again");
+        let value: serde_json::Value = serde_json::from_str(&text).with_context(damaged)?;
+        if let Some(version) = value["formatVersion"].as_u64().filter(|&version| version > FORMAT_VERSION) {
+            bail!("{PATH} has format {version}, from a newer criscope; use that one");
+        }
+        serde_json::from_value(value).with_context(damaged)
+    }
+}
