@@ -1,5 +1,6 @@
 //! The `criscope` command.
 
+mod cluster;
 mod commands;
 mod install;
 mod logging;
@@ -42,6 +43,9 @@ enum Command {
     /// Validate a configuration file, print the defaults, or reload
     #[command(subcommand)]
     Config(commands::config::Command),
+    /// Restart a workload under one trace
+    #[command(subcommand)]
+    Rollout(commands::rollout::Command),
 }
 
 fn main() -> ExitCode {
@@ -52,6 +56,7 @@ fn main() -> ExitCode {
         Command::Uninstall(target) => commands::block_on(commands::install::uninstall(target, &global)),
         Command::Bypass(args) => commands::block_on(commands::bypass::run(args, &global)),
         Command::Config(command) => commands::config::run(command, &global),
+        Command::Rollout(command) => commands::block_on(commands::rollout::run(command, &global)),
         Command::Status => commands::block_on(commands::status::run(&global)),
         Command::Tap(args) => commands::block_on(commands::tap::run(args, &global)),
         Command::Trace(args) => commands::block_on(commands::trace::run(args, &global)),

@@ -4,6 +4,7 @@ pub mod bypass;
 pub mod check;
 pub mod config;
 pub mod install;
+pub mod rollout;
 pub mod shim;
 pub mod status;
 pub mod tap;

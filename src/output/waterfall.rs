@@ -9,6 +9,9 @@ use super::{LINE_LIMIT, millis};
 
 const BAR_WIDTH: usize = 32;
 const LABEL_LIMIT: usize = 48;
+/// After this long with nothing going on, the bars start again on a scale of their own. Otherwise a day of running
+/// would squeeze a pod's start and its stop into one column each.
+const QUIET_MS: f64 = 2000.0;
 
 struct Row<'a> {
     span: &'a Span,
@@ -19,35 +22,45 @@ struct Row<'a> {
 
 pub fn render(trace: &Trace) -> String {
     let origin = trace.spans.iter().map(|span| span.start).min().unwrap_or(trace.now);
-    let row = |span| Row {
-        span,
-        label: label(span),
-        from: span.start.duration_since(origin).as_millis_f64(),
-        length: span.duration_ms.unwrap_or_else(|| trace.now.duration_since(span.start).as_millis_f64()),
-    };
-    let rows: Vec<_> = trace.spans.iter().filter(|span| span.kind != SpanKind::Pod).map(row).collect();
-    let total = rows.iter().map(|row| row.from + row.length).fold(f64::MIN_POSITIVE, f64::max);
-    let width = rows.iter().map(|row| row.label.chars().count()).max().unwrap_or(0);
+    let (mut sections, mut busy_until) = (Vec::<Vec<Row<'_>>>::new(), f64::NEG_INFINITY);
+    for span in trace.spans.iter().filter(|span| span.kind != SpanKind::Pod) {
+        let from = span.start.duration_since(origin).as_millis_f64();
+        let length = span.duration_ms.unwrap_or_else(|| trace.now.duration_since(span.start).as_millis_f64());
+        let row = Row { span, label: label(span), from, length };
+        match sections.last_mut() {
+            Some(section) if from - busy_until < QUIET_MS => section.push(row),
+            _ => sections.push(vec![row]),
+        }
+        busy_until = busy_until.max(from + length);
+    }
+    let width = sections.iter().flatten().map(|row| row.label.chars().count()).max().unwrap_or(0);
 
     let pod = one_line(&format!("{}/{}", trace.namespace, trace.name), LINE_LIMIT);
     let mut out = format!("Pod {pod}, from {} UTC\nTrace {}\n\n", origin.strftime("%F %T"), trace.trace_id);
     let _ = writeln!(out, "{:>7}  {:width$}  {:>7}", "AT", "STEP", "TOOK");
-    for row in &rows {
-        let state = match (&row.span.duration_ms, &row.span.error) {
-            (None, _) => " still running",
-            (_, Some(_)) => " failed",
-            _ => "",
-        };
-        let (at, took) = (millis(row.from), millis(row.length));
-        let _ = writeln!(out, "{at:>7}  {:width$}  {took:>7}  |{:BAR_WIDTH$}|{state}", row.label, bar(row, total));
-        if let Some(error) = &row.span.error {
-            let _ = writeln!(out, "{:9}└ {}", "", one_line(error, LINE_LIMIT));
-        }
+    for section in &sections {
+        section.iter().for_each(|row| out += &line(row, section, width));
+        out.push('\n');
     }
     if trace.dropped_spans > 0 {
-        let _ = writeln!(out, "\n{} steps from the middle are no longer kept.", trace.dropped_spans);
+        let _ = writeln!(out, "{} steps from the middle are no longer kept.", trace.dropped_spans);
     }
-    out
+    out + &one_line(&trace.summary, LINE_LIMIT) + "\n"
+}
+
+fn line(row: &Row<'_>, section: &[Row<'_>], width: usize) -> String {
+    let state = match (&row.span.duration_ms, &row.span.error, row.span.kind) {
+        (None, _, SpanKind::Gap) => " still waiting",
+        (None, ..) => " still running",
+        (_, Some(_), _) => " failed",
+        _ => "",
+    };
+    let (at, took) = (millis(row.from), millis(row.length));
+    let mut line = format!("{at:>7}  {:width$}  {took:>7}  |{:BAR_WIDTH$}|{state}\n", row.label, bar(row, section));
+    for remark in row.span.error.iter().chain(&row.span.note) {
+        let _ = writeln!(line, "{:9}└ {}", "", one_line(remark, LINE_LIMIT));
+    }
+    line
 }
 
 fn label(span: &Span) -> String {
@@ -56,8 +69,10 @@ fn label(span: &Span) -> String {
     if span.kind == SpanKind::Gap { format!("({label})") } else { label }
 }
 
-fn bar(row: &Row<'_>, total: f64) -> String {
-    let column = |at: f64| (at / total * BAR_WIDTH as f64).round() as usize;
+fn bar(row: &Row<'_>, section: &[Row<'_>]) -> String {
+    let origin = section.first().map_or(0.0, |first| first.from);
+    let total = section.iter().map(|row| row.from + row.length - origin).fold(f64::MIN_POSITIVE, f64::max);
+    let column = |at: f64| ((at - origin) / total * BAR_WIDTH as f64).round() as usize;
     let from = column(row.from).min(BAR_WIDTH - 1);
     let length = column(row.from + row.length).clamp(from + 1, BAR_WIDTH) - from;
     let fill = if row.span.kind == SpanKind::Gap { "·" } else { "█" };

@@ -1,10 +1,13 @@
 //! The commands, as a user runs them, against a fake runtime.
 
+#[path = "../support/collector.rs"]
+mod collector;
 #[path = "../support/mod.rs"]
 mod support;
 
 mod checks;
 mod config;
+mod exporting;
 mod failing_open;
 mod observing;
 mod sockets;

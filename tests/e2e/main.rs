@@ -2,9 +2,12 @@
 //!
 //! A lab takes about ten seconds to start, so a test tells a whole story, in steps that are named as tests are.
 
+#[path = "../support/collector.rs"]
+mod collector;
 mod commands;
 mod install;
 mod lab;
 mod load;
 mod pods;
+mod tracing;
 mod transparency;

@@ -14,6 +14,8 @@ pub struct Trace {
     pub spans: Vec<Span>,
     /// Spans left out to keep the timeline within its limit.
     pub dropped_spans: u64,
+    /// One sentence on what the pod is waiting for, or what took longest.
+    pub summary: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +31,7 @@ pub struct Span {
     pub error: Option<String>,
     /// The container or image that the span is about.
     pub detail: Option<String>,
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +42,8 @@ pub enum SpanKind {
     Call,
     /// Time between calls, which is kubelet's.
     Gap,
+    /// An init container's run, or a container's unasked-for exit.
+    Container,
     #[serde(other)]
     Other,
 }

@@ -7,11 +7,18 @@ use prost::encoding::{DecodeContext, WireType, skip_field, string};
 
 pub const TRACEPARENT: &str = "tracing.k8s.io/traceparent";
 pub const TRACESTATE: &str = "tracing.k8s.io/tracestate";
+/// A trace's id and the time at which `criscope rollout` began it.
+pub const TRACE_STARTED: &str = "criscope.io/trace-started";
+/// A rollout's root span, as JSON.
+pub const ROLLOUT: &str = "criscope.io/rollout";
+pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
+pub const REVISION_HASH: &str = "controller-revision-hash";
 pub const SANDBOX_CHECKS: &str = "criscope.io/sandbox-checks";
 /// In containerd's verbose `Status`.
 pub const CNI_CONFIG: &str = "cniconfig";
 
-const KNOWN: &[&str] = &[TRACEPARENT, TRACESTATE, SANDBOX_CHECKS, CNI_CONFIG];
+const KNOWN: &[&str] =
+    &[TRACEPARENT, TRACESTATE, TRACE_STARTED, ROLLOUT, POD_TEMPLATE_HASH, REVISION_HASH, SANDBOX_CHECKS, CNI_CONFIG];
 
 /// One entry of a `map<string, string>`. The value is empty unless the key is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -226,6 +226,14 @@ pub struct ContainerStatus {
 }
 
 #[derive(Clone, PartialEq, Message)]
+pub struct ExecSyncRequest {
+    #[prost(string, tag = "1")]
+    pub container_id: String,
+    #[prost(int64, tag = "3")]
+    pub timeout: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
 pub struct ExecSyncResponse {
     #[prost(int32, tag = "3")]
     pub exit_code: i32,

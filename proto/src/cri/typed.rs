@@ -10,6 +10,7 @@ pub enum Request {
     RunPodSandbox(RunPodSandboxRequest),
     CreateContainer(CreateContainerRequest),
     PullImage(PullImageRequest),
+    ExecSync(ExecSyncRequest),
     /// A call about the sandbox with this id.
     Sandbox(String),
     /// A call about the container with this id.
@@ -34,6 +35,7 @@ impl Request {
             M::RunPodSandbox => |message| read(message).map(Self::RunPodSandbox),
             M::CreateContainer => |message| read(message).map(Self::CreateContainer),
             M::PullImage => |message| read(message).map(Self::PullImage),
+            M::ExecSync => |message| read(message).map(Self::ExecSync),
             M::StopPodSandbox
             | M::RemovePodSandbox
             | M::PodSandboxStatus
@@ -48,7 +50,6 @@ impl Request {
             | M::UpdateContainerResources
             | M::ReopenContainerLog
             | M::CheckpointContainer
-            | M::ExecSync
             | M::Exec
             | M::Attach => |message| id(message).map(Self::Container),
             _ => return None,

@@ -4,7 +4,7 @@
 mod metrics;
 pub mod sandbox_checks;
 mod tap;
-mod tracing;
+pub mod tracing;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use criscope_proto::admin::{FeatureState, FeatureStatus};
 use criscope_report::NodeApi;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -23,6 +24,7 @@ use tokio_util::task::TaskTracker;
 use crate::admin::{Handler, Routes};
 use crate::config::Config;
 use crate::hooks::{Hook, Hooks, Switch};
+use crate::pods::specs::PodSpecs;
 use crate::pods::{PodIndex, resync};
 use crate::runtime::RuntimeClient;
 
@@ -42,8 +44,10 @@ trait Feature: Hook {
     /// What `criscope status` says of it.
     fn status(&self) -> (FeatureState, String);
 
-    /// Called once its tasks have ended, to save what the next process needs.
-    fn stopped(&self) {}
+    /// Called once its tasks have ended, to save what the next process needs. The future gets a moment to finish.
+    fn stopped(&self) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
 }
 
 /// What all features share.
@@ -51,6 +55,7 @@ trait Feature: Hook {
 struct Context {
     config: watch::Receiver<Arc<Config>>,
     pods: Arc<PodIndex>,
+    specs: Arc<PodSpecs>,
     runtime: RuntimeClient,
     api: NodeApi,
     state_dir: PathBuf,
@@ -101,7 +106,15 @@ impl Features {
         let registry = Arc::new(Mutex::new(Registry::with_prefix("criscope")));
         let current = config.borrow().clone();
         let api = NodeApi::new(current.kubeconfig.clone(), current.node_name.clone());
-        let cx = Context { config, pods: Arc::default(), runtime, api, state_dir: state_dir.into(), registry };
+        let cx = Context {
+            config,
+            pods: Arc::default(),
+            specs: Arc::default(),
+            runtime,
+            api,
+            state_dir: state_dir.into(),
+            registry,
+        };
         let panics = Family::<[(&str, &str); 1], Counter>::default();
         cx.registry().register("feature_panics", "Panics, each of which turned a feature off", panics.clone());
         let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
@@ -109,6 +122,7 @@ impl Features {
 
         let pods_switch = switch("podIndex");
         tasks.spawn(pods_switch.clone().run(resync::keep_in_sync(cx.pods.clone(), cx.runtime.clone())));
+        tasks.spawn(pods_switch.clone().run(cx.specs.clone().keep_watching(cx.api.clone())));
         let running = FEATURES.iter().filter_map(|&(name, start)| {
             let switch = switch(name);
             let mut setup = Setup { cx: &cx, routes: Routes::default(), switch: switch.clone(), tasks: &tasks };
@@ -123,9 +137,8 @@ impl Features {
         self.stop.cancel();
         self.tasks.close();
         let _ = tokio::time::timeout(STOP_LIMIT, self.tasks.wait()).await;
-        for running in &self.running {
-            running.switch.call(|| running.feature.stopped());
-        }
+        let last_work = self.running.iter().filter_map(|running| running.switch.call(|| running.feature.stopped()));
+        let _ = tokio::time::timeout(STOP_LIMIT, join_all(last_work)).await;
     }
 
     pub fn api_status(&self) -> String {

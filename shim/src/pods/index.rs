@@ -179,7 +179,7 @@ impl State {
                 Subject { pod: subject.pod.or_else(|| Pod::from_config(&request.sandbox_config)), ..subject }
             }
             Request::Sandbox(id) => of_sandbox(id),
-            Request::Container(id) => {
+            Request::Container(id) | Request::ExecSync(cri::ExecSyncRequest { container_id: id, .. }) => {
                 let container = self.containers.get(id.as_str());
                 container.map(|container| of_container(container, Some(container.id.clone()))).unwrap_or_default()
             }

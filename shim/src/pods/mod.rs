@@ -6,6 +6,7 @@
 mod from_cri;
 mod index;
 pub mod resync;
+pub mod specs;
 #[cfg(test)]
 mod tests;
 

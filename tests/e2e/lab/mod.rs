@@ -62,6 +62,26 @@ impl Lab {
         Output::of(script(&[&["hub"], command].concat()))
     }
 
+    /// Runs `criscope` as an operator does, with a kubeconfig and away from any node.
+    pub fn criscope(&self, args: &[&str]) -> Output {
+        let kubeconfig = format!("KUBECONFIG={}/admin.conf", state_dir().display());
+        self.hub(&[&["env", "-i", &kubeconfig, &node::binary()], args].concat())
+    }
+
+    pub fn start_jaeger(&self) {
+        Output::of(script(&["jaeger"])).ok();
+    }
+
+    /// A port on the control plane's address, which the nodes can reach.
+    pub fn listen(&self, port: u16) -> std::net::TcpListener {
+        let in_hub = move || {
+            nix::sched::setns(std::fs::File::open("/run/netns/kubelab").unwrap(), nix::sched::CloneFlags::CLONE_NEWNET)
+                .unwrap();
+            std::net::TcpListener::bind(("198.18.0.1", port)).unwrap()
+        };
+        std::thread::spawn(in_hub).join().unwrap()
+    }
+
     pub fn signal_api_server(&self, signal: &str) {
         self.hub(&["sh", "-c", &format!("pkill -{signal} --ns $$ --nslist net kube-apiserver")]).ok();
     }

@@ -62,6 +62,11 @@ impl Node {
         self
     }
 
+    pub fn with_config(self, yaml: &str) -> Self {
+        self.write("/etc/criscope/config.yaml", yaml);
+        self
+    }
+
     /// Leaves the binary at [`INSTALLER`], as an operator would before installing.
     pub fn with_installer(self) -> Self {
         fs::copy(binary(), self.path(INSTALLER)).unwrap();
@@ -102,6 +107,6 @@ impl Node {
     }
 }
 
-fn binary() -> String {
+pub(super) fn binary() -> String {
     env::var("CRISCOPE_BIN").unwrap_or_else(|_| env!("CARGO_BIN_EXE_criscope").to_owned())
 }

@@ -22,6 +22,11 @@ impl Pod {
         self.0["metadata"]["name"].as_str().unwrap()
     }
 
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.0["metadata"]["annotations"][key] = value.into();
+        self
+    }
+
     /// Sets a field of the pod's spec.
     pub fn spec(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.0["spec"][field] = value.into();

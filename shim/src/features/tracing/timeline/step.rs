@@ -1,0 +1,147 @@
+//! One thing that happened to a pod.
+
+use criscope_proto::admin::{self, SpanKind};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::features::tracing::ids::{SpanId, Traceparent};
+
+/// What a step was for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Work {
+    /// kubelet, before its first call.
+    Volumes,
+    Sandbox,
+    Pull,
+    Create,
+    Start,
+    PostStart,
+    /// An init container running, or a sidecar coming up.
+    Init,
+    /// A container ending by itself, other than an init container that succeeds.
+    Exit,
+    BackOff,
+    Readiness,
+    /// kubelet, between two calls.
+    Kubelet,
+    PreStop,
+    Stop,
+    StopSandbox,
+    /// Nothing waits for it: a removal, a probe, an exec.
+    Aside,
+}
+
+impl Work {
+    pub fn starts(self) -> bool {
+        matches!(self, Self::Sandbox | Self::Pull | Self::Create | Self::Start | Self::PostStart)
+    }
+
+    pub fn stops(self) -> bool {
+        matches!(self, Self::PreStop | Self::Stop | Self::StopSandbox)
+    }
+
+    /// The `phase` label of the pod start histogram.
+    pub fn phase(self) -> &'static str {
+        match self {
+            Self::Volumes => "volumes",
+            Self::Sandbox => "sandbox",
+            Self::Pull => "pull",
+            Self::Create => "create",
+            Self::Start => "start",
+            Self::PostStart => "hooks",
+            Self::Init => "init",
+            Self::BackOff => "backoff",
+            Self::Readiness => "readiness",
+            _ => "other",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    pub id: SpanId,
+    pub name: String,
+    pub kind: SpanKind,
+    pub work: Work,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    pub container: Option<String>,
+    /// How many times the container had been restarted.
+    pub attempt: u32,
+    pub image: Option<String>,
+    /// gRPC's, for a call that has ended.
+    pub code: Option<i32>,
+    pub error: Option<String>,
+    pub note: Option<String>,
+    /// kubelet's span for the same call: its parent if they share a trace, and otherwise a link.
+    pub caller: Option<Traceparent>,
+    /// Decided when it opens, since the runtime is told then.
+    pub exported: bool,
+}
+
+impl Step {
+    pub fn new(name: impl Into<String>, kind: SpanKind, work: Work, start: Timestamp) -> Self {
+        Self {
+            id: SpanId::random(),
+            name: name.into(),
+            kind,
+            work,
+            start,
+            end: None,
+            container: None,
+            attempt: 0,
+            image: None,
+            code: None,
+            error: None,
+            note: None,
+            caller: None,
+            exported: false,
+        }
+    }
+
+    pub fn gap(work: Work, container: Option<&str>, start: Timestamp) -> Self {
+        let what = match work {
+            Work::Volumes => "admission and volumes",
+            Work::BackOff => "back-off",
+            Work::Readiness => "readiness",
+            Work::PostStart => "postStart hook",
+            Work::Init => "waiting for container",
+            _ => "between calls",
+        };
+        Self {
+            container: container.map(Into::into),
+            ..Self::new(format!("kubelet: {what}"), SpanKind::Gap, work, start)
+        }
+    }
+
+    pub fn seconds(&self, now: Timestamp) -> f64 {
+        self.end.unwrap_or(now).duration_since(self.start).as_secs_f64().max(0.0)
+    }
+
+    /// The hook, if the step is one.
+    pub fn hook(&self) -> Option<&'static str> {
+        match self.work {
+            Work::PostStart => Some("postStart"),
+            Work::PreStop => Some("preStop"),
+            _ => None,
+        }
+    }
+
+    pub fn view(&self, parent: Option<SpanId>) -> admin::Span {
+        let subject = self.container.clone().or(self.image.clone());
+        let hook = self.hook().filter(|_| self.kind == SpanKind::Call);
+        admin::Span {
+            name: self.name.clone(),
+            kind: self.kind,
+            span_id: self.id.to_string(),
+            parent_span_id: parent.map(|parent| parent.to_string()),
+            start: self.start,
+            duration_ms: self.end.map(|end| self.seconds(end) * 1e3),
+            error: self.error.clone(),
+            detail: hook.map(|hook| format!("{hook} hook of {}", subject.as_deref().unwrap_or_default())).or(subject),
+            note: self.note.clone(),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! A pod as the API server sends it.
+
+use criscope_proto::admin::PodName;
+use criscope_proto::cri::Entry;
+use criscope_proto::text;
+use criscope_report::kube::api::Object;
+use serde::de::IgnoredAny;
+
+use super::*;
+use crate::pods::known;
+
+/// On a static pod's mirror: the UID by which the runtime knows the pod.
+const MIRROR: &str = "kubernetes.io/config.mirror";
+/// The messages of other reasons can quote a command.
+const REASONS_WITH_SAFE_MESSAGES: [&str; 3] = ["CreateContainerConfigError", "ErrImageNeverPull", "InvalidImageName"];
+
+/// Only what we use, so that environments and commands are never even parsed.
+pub type ApiPod = Object<ApiSpec, ApiStatus>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ApiSpec {
+    restart_policy: RestartPolicy,
+    init_containers: Vec<ApiContainer>,
+    containers: Vec<ApiContainer>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ApiContainer {
+    name: String,
+    restart_policy: Option<RestartPolicy>,
+    lifecycle: HashMap<String, ApiHook>,
+}
+
+/// `lifecycle` also holds a stop signal, which is a string.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged)]
+enum ApiHook {
+    Exec {
+        #[expect(dead_code, reason = "only its presence matters")]
+        exec: IgnoredAny,
+    },
+    Other(IgnoredAny),
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ApiStatus {
+    phase: PodPhase,
+    conditions: Vec<k8s_openapi::api::core::v1::PodCondition>,
+    init_container_statuses: Vec<ApiContainerStatus>,
+    container_statuses: Vec<ApiContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ApiContainerStatus {
+    name: String,
+    ready: bool,
+    restart_count: u32,
+    state: k8s_openapi::api::core::v1::ContainerState,
+}
+
+impl PodSpec {
+    pub(super) fn new(Object { metadata, spec, status, .. }: ApiPod, arrived: Option<Timestamp>) -> Self {
+        let status = status.unwrap_or_default();
+        let mirror_of = metadata.annotations.as_ref().and_then(|annotations| annotations.get(MIRROR)).cloned();
+        let entries = |map: Option<std::collections::BTreeMap<String, String>>| {
+            known(&map.into_iter().flatten().map(|(key, value)| Entry { key, value }).collect::<Vec<_>>())
+        };
+        let condition = |kind: &str| status.conditions.iter().find(|c| c.type_ == kind && c.status == "True");
+        let scheduled = condition("PodScheduled").and_then(|scheduled| scheduled.last_transition_time.clone());
+        let container = |container: &ApiContainer, init: bool| {
+            let mut statuses = status.init_container_statuses.iter().chain(&status.container_statuses);
+            ContainerSpec::new(container, init, statuses.find(|status| status.name == container.name))
+        };
+        let init = spec.init_containers.iter().map(|init| container(init, true));
+        let owner = metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true));
+        Self {
+            is_static: mirror_of.is_some(),
+            pod: Arc::new(Pod {
+                uid: mirror_of.or(metadata.uid).unwrap_or_default().as_str().into(),
+                name: PodName {
+                    namespace: metadata.namespace.unwrap_or_default(),
+                    name: metadata.name.unwrap_or_default(),
+                },
+                labels: entries(metadata.labels),
+                annotations: entries(metadata.annotations),
+            }),
+            arrived: arrived
+                .or(scheduled.or(metadata.creation_timestamp).map(|time| time.0))
+                .unwrap_or_else(Timestamp::now),
+            owner: owner.map(|owner| (owner.kind, owner.name)),
+            restart_policy: spec.restart_policy,
+            containers: init.chain(spec.containers.iter().map(|main| container(main, false))).collect(),
+            phase: status.phase,
+            ready: condition("ContainersReady").is_some(),
+            deleting: metadata.deletion_timestamp.is_some(),
+        }
+    }
+}
+
+impl ContainerSpec {
+    fn new(container: &ApiContainer, init: bool, status: Option<&ApiContainerStatus>) -> Self {
+        let waiting = status.and_then(|status| status.state.waiting.as_ref()).and_then(|waiting| {
+            let reason = waiting
+                .reason
+                .as_deref()
+                .filter(|reason| !["ContainerCreating", "PodInitializing"].contains(reason))?;
+            let message = waiting.message.as_ref().filter(|_| REASONS_WITH_SAFE_MESSAGES.contains(&reason));
+            Some(text::one_line(&message.map_or(reason.into(), |message| format!("{reason}: {message}")), 300))
+        });
+        Self {
+            name: container.name.clone(),
+            role: match (init, container.restart_policy) {
+                (false, _) => Role::Main,
+                (true, Some(RestartPolicy::Always)) => Role::Sidecar,
+                (true, _) => Role::Init,
+            },
+            post_start: container.lifecycle.get("postStart").map(|hook| match hook {
+                ApiHook::Exec { .. } => HookKind::Exec,
+                ApiHook::Other(_) => HookKind::InKubelet,
+            }),
+            ready: status.is_some_and(|status| status.ready),
+            restarts: status.map_or(0, |status| status.restart_count),
+            waiting,
+        }
+    }
+}

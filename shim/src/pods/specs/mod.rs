@@ -1,0 +1,177 @@
+//! What the API server says of this node's pods, from one watch. CRI does not tell an init container from another,
+//! or when a pod is ready. Every feature has to work without this, since a node may have no credentials.
+
+mod from_api;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use criscope_report::kube::api::{Api, ApiResource};
+use criscope_report::kube::runtime::WatchStreamExt;
+use criscope_report::kube::runtime::watcher::{self, Event};
+use criscope_report::{NodeApi, Session, k8s_openapi};
+use futures_util::StreamExt;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::sync::watch;
+
+use super::{Pod, PodUid};
+use from_api::ApiPod;
+
+const POD_LIMIT: usize = 20_000;
+const RETRY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct PodSpec {
+    pub pod: Arc<Pod>,
+    /// When the pod reached this node, as nearly as we know.
+    pub arrived: Timestamp,
+    /// The controller's kind and name.
+    pub owner: Option<(String, String)>,
+    pub is_static: bool,
+    pub restart_policy: RestartPolicy,
+    pub containers: Vec<ContainerSpec>,
+    pub phase: PodPhase,
+    pub ready: bool,
+    pub deleting: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ContainerSpec {
+    pub name: String,
+    pub role: Role,
+    pub post_start: Option<HookKind>,
+    pub ready: bool,
+    pub restarts: u32,
+    /// Why kubelet has not started it.
+    pub waiting: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    Init,
+    Sidecar,
+    #[default]
+    Main,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookKind {
+    Exec,
+    /// HTTP or sleep, which kubelet does itself, with no CRI call.
+    InKubelet,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum RestartPolicy {
+    #[default]
+    Always,
+    OnFailure,
+    #[serde(other)]
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum PodPhase {
+    #[default]
+    Pending,
+    #[serde(alias = "Failed", rename = "Succeeded")]
+    Finished,
+    #[serde(other)]
+    Running,
+}
+
+impl PodSpec {
+    pub fn container(&self, name: &str) -> Option<&ContainerSpec> {
+        self.containers.iter().find(|container| container.name == name)
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.deleting || self.phase == PodPhase::Finished
+    }
+}
+
+#[derive(Default)]
+pub struct PodSpecs {
+    specs: Mutex<HashMap<PodUid, Arc<PodSpec>>>,
+    node: Mutex<Option<String>>,
+    synced: AtomicBool,
+    changed: watch::Sender<()>,
+}
+
+impl PodSpecs {
+    pub fn get(&self, uid: &PodUid) -> Option<Arc<PodSpec>> {
+        self.specs.lock().get(uid).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<PodSpec>> {
+        self.specs.lock().values().cloned().collect()
+    }
+
+    /// Until this is true, a pod that is missing here may well exist.
+    pub fn is_synced(&self) -> bool {
+        self.synced.load(Ordering::Relaxed)
+    }
+
+    pub fn node(&self) -> Option<String> {
+        self.node.lock().clone()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    pub(crate) async fn keep_watching(self: Arc<Self>, api: NodeApi) {
+        loop {
+            if let Ok(session) = api.session().await {
+                self.watch(session).await;
+            }
+            tokio::time::sleep(RETRY.mul_f64(1.0 + fastrand::f64())).await;
+        }
+    }
+
+    /// Returns when the credentials are refused. The watcher rides out any other failure by itself.
+    async fn watch(&self, Session { client, node }: Session) {
+        let config = watcher::Config::default().fields(&format!("spec.nodeName={node}")).any_semantic();
+        *self.node.lock() = Some(node);
+        let pods = Api::<ApiPod>::all_with(client, &pod_resource());
+        let mut events = std::pin::pin!(watcher::watcher(pods, config).default_backoff());
+        let (mut listed, mut failures) = (HashSet::new(), 0);
+        while let Some(event) = events.next().await {
+            failures = if event.is_ok() { 0 } else { failures + 1 };
+            match event {
+                Ok(Event::Init) => listed.clear(),
+                Ok(Event::InitApply(pod)) => listed.extend(self.put(PodSpec::new(pod, None))),
+                Ok(Event::InitDone) => {
+                    self.specs.lock().retain(|uid, _| listed.contains(uid));
+                    self.synced.store(true, Ordering::Relaxed);
+                }
+                Ok(Event::Apply(pod)) => drop(self.put(PodSpec::new(pod, Some(Timestamp::now())))),
+                Ok(Event::Delete(pod)) => drop(self.specs.lock().remove(&PodSpec::new(pod, None).pod.uid)),
+                // The certificate may have rotated, which only a new session picks up.
+                Err(_) if failures >= 3 => return,
+                Err(_) => continue,
+            }
+            self.changed.send_replace(());
+        }
+    }
+
+    fn put(&self, mut spec: PodSpec) -> Option<PodUid> {
+        let mut specs = self.specs.lock();
+        let uid = spec.pod.uid.clone();
+        match specs.get(&uid) {
+            Some(known) => spec.arrived = known.arrived,
+            None if specs.len() >= POD_LIMIT => return None,
+            None => {}
+        }
+        specs.insert(uid.clone(), spec.into());
+        Some(uid)
+    }
+}
+
+fn pod_resource() -> ApiResource {
+    ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&())
+}
