@@ -8,7 +8,7 @@ use criscope_report::kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigErr
 use criscope_report::kube::{Client, Config};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Cluster {
     /// The kubeconfig [default: $KUBECONFIG, else ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -17,7 +17,7 @@ pub struct Args {
     context: Option<String>,
 }
 
-impl Args {
+impl Cluster {
     pub async fn client(&self) -> Result<Client> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let config = match self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {

@@ -72,3 +72,8 @@ fn main() -> ExitCode {
         }
     }
 }
+
+#[test]
+fn every_commands_flags_are_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

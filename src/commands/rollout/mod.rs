@@ -44,7 +44,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    cluster: cluster::Args,
+    cluster: cluster::Cluster,
 }
 
 pub async fn run(Command::Restart(args): Command, global: &Global) -> Result<Found> {

@@ -77,7 +77,6 @@ fn stuck_pods_are_explained_while_they_are_stuck_and_no_secret_gets_out() {
                 Err(text)
             }
         });
-        println!("{text}");
         let trace = node.criscope(&["trace", &name, "-o", "json"]).ok().json();
         let spans = wait_for(&format!("{name} in Jaeger"), secs(60), || {
             let spans = jaeger_spans(&lab, trace["traceId"].as_str().unwrap());

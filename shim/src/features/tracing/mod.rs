@@ -128,6 +128,7 @@ impl Tracing {
         }
 
         let State { timelines, gone_since, evicted, .. } = &mut *state;
+        let pulling = timelines.values().any(Timeline::is_pulling);
         for (uid, timeline) in timelines.iter_mut() {
             let spec = self.cx.specs.get(uid);
             if spec.is_some() || sandboxes.contains(uid) || timeline.has_open_call() || !self.cx.pods.is_synced() {
@@ -141,6 +142,9 @@ impl Tracing {
                 evicted.extend((gone_for > KEPT_FOR).then(|| uid.clone()));
             }
             if config.tracing.enabled && timeline.is_active() {
+                if pulling {
+                    timeline.another_pod_is_pulling(spec.as_deref(), now);
+                }
                 timeline.tick(spec.as_deref(), config.tracing.slow_call, now);
             }
         }

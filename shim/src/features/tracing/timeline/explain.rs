@@ -35,6 +35,9 @@ impl Timeline {
     /// The gap that began at `waiting_since`.
     pub(super) fn gap(&self, spec: Option<&PodSpec>) -> Option<Step> {
         let since = self.waiting_since?;
+        if self.queued_since == Some(since) {
+            return Some(Step::gap(Work::PullQueue, None, since));
+        }
         let Some(last) = self.last_step() else {
             return Some(Step::gap(if self.has_started { Work::Kubelet } else { Work::Volumes }, None, since));
         };
@@ -134,6 +137,7 @@ fn describe(step: &Step, spec: Option<&PodSpec>) -> String {
         Work::Volumes => "kubelet to admit the pod and mount its volumes".into(),
         Work::Sandbox => "the runtime to create the sandbox and the CNI plugins to set up its network".into(),
         Work::Pull => format!("the pull of image {}", step.image.as_deref().unwrap_or_default()),
+        Work::PullQueue => "another pod's image pull, most likely: kubelet pulls one image at a time".into(),
         Work::Create => format!("the runtime to create container {container}"),
         Work::Start => format!("the runtime to start container {container}"),
         Work::PostStart => format!("the postStart hook of container {container}"),

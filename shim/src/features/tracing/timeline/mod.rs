@@ -28,6 +28,8 @@ const SPANS: Rate = Rate { burst: 128, per_minute: 2.0 };
 /// Probes can fail every second, and must not use up the budget or the timeline.
 const POLLS: Rate = Rate { burst: 3, per_minute: 0.2 };
 const SHORTEST_GAP: SignedDuration = SignedDuration::from_millis(20);
+/// kubelet needs less than this between two calls, unless something holds it up.
+const HELD_UP: SignedDuration = SignedDuration::from_secs(1);
 /// Without the API server, a pod has started when kubelet has been quiet for this long.
 const SETTLED: SignedDuration = SignedDuration::from_secs(5);
 /// Each comes three times later than the one before.
@@ -66,6 +68,8 @@ pub struct Timeline {
     has_started: bool,
     /// Since when the pod has been waiting for kubelet, if it is and no call is open.
     waiting_since: Option<Timestamp>,
+    /// The start of a gap that was found to be a wait for another pod's pull.
+    queued_since: Option<Timestamp>,
     /// The start of the wait that has been reported, and how often.
     reminded: (Timestamp, u32),
     steps: Vec<Step>,
@@ -93,6 +97,7 @@ impl Timeline {
             stage_began: since,
             has_started: !is_new,
             waiting_since: is_new.then_some(since),
+            queued_since: None,
             reminded: (since, 0),
             steps: Vec::new(),
             dropped: 0,
@@ -133,6 +138,19 @@ impl Timeline {
 
     pub fn has_open_call(&self) -> bool {
         self.steps.iter().any(|step| step.end.is_none())
+    }
+
+    pub fn is_pulling(&self) -> bool {
+        self.open_call().is_some_and(|call| call.work == Work::Pull)
+    }
+
+    /// kubelet pulls one image at a time by default, and a pod whose turn has not come makes no call.
+    pub fn another_pod_is_pulling(&mut self, spec: Option<&PodSpec>, now: Timestamp) {
+        let explained = spec.is_some_and(|spec| spec.containers.iter().any(|container| container.waiting.is_some()));
+        let gap = self.open_gap(spec).filter(|gap| gap.work == Work::Kubelet && self.stage == Stage::Starting);
+        if gap.is_some_and(|gap| now.duration_since(gap.start) >= HELD_UP) && !explained {
+            self.queued_since = self.waiting_since;
+        }
     }
 
     /// Which hook an `ExecSync` with no timeout is. CRI does not say.

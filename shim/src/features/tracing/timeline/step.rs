@@ -14,6 +14,8 @@ pub enum Work {
     Volumes,
     Sandbox,
     Pull,
+    /// kubelet, while another pod's image is being pulled.
+    PullQueue,
     Create,
     Start,
     PostStart,
@@ -46,7 +48,7 @@ impl Work {
         match self {
             Self::Volumes => "volumes",
             Self::Sandbox => "sandbox",
-            Self::Pull => "pull",
+            Self::Pull | Self::PullQueue => "pull",
             Self::Create => "create",
             Self::Start => "start",
             Self::PostStart => "hooks",
@@ -104,6 +106,7 @@ impl Step {
     pub fn gap(work: Work, container: Option<&str>, start: Timestamp) -> Self {
         let what = match work {
             Work::Volumes => "admission and volumes",
+            Work::PullQueue => "image pull queue",
             Work::BackOff => "back-off",
             Work::Readiness => "readiness",
             Work::PostStart => "postStart hook",

@@ -240,3 +240,12 @@ fn failing_probes_crowd_nothing_out_and_an_unsampled_pod_exports_nothing() {
     }
     assert_eq!((story.timeline.steps.len(), story.exported.len()), (6, 1));
 }
+
+#[test]
+fn a_wait_behind_another_pods_pull_is_named() {
+    let mut story = Story::new(&[("app", Role::Main)]);
+    story.call(Work::Sandbox, "", 0, None).pass(2).says("Waiting 2.00s for kubelet's next call.");
+    story.timeline.another_pod_is_pulling(story.spec.as_ref(), story.now);
+    story.says("Waiting 2.00s for another pod's image pull, most likely: kubelet pulls one image at a time.");
+    assert!(story.call(Work::Pull, "app:1", 0, None).names().contains(&"kubelet: image pull queue"));
+}
