@@ -172,7 +172,8 @@ fn tls_config(tls: &Tls, secure: bool) -> Result<ClientConfig, String> {
     });
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but the alternative needs a C library")]
     let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?.with_root_certificates(roots);
+    let builder =
+        builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?.with_root_certificates(roots);
     let Some((certificate, key_file)) = tls.cert_file.as_ref().zip(tls.key_file.as_ref()) else {
         return Ok(builder.with_no_client_auth());
     };
