@@ -1,6 +1,7 @@
 //! The shim: a relay between kubelet and the container runtime, and the features that watch it.
 
 pub mod admin;
+mod budget;
 pub mod config;
 pub mod features;
 pub mod files;

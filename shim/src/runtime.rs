@@ -32,6 +32,12 @@ pub enum RuntimeError {
     Failed(Method, Box<Status>),
 }
 
+impl RuntimeError {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Failed(_, status) if status.code() == Code::NotFound)
+    }
+}
+
 #[derive(Clone)]
 pub struct RuntimeClient {
     path: PathBuf,

@@ -25,7 +25,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Found> {
     let report = match global.shim().await {
         _ if args.runtime.is_some() || args.config.is_some() => without_shim(args).await?,
         Ok(mut shim) => match shim.call(admin::CHECK, Empty {}).await {
-            // The shim is a plain relay.
+            // The shim is a plain relay, or its checks are off.
             Err(AdminError::Refused { code: tonic::Code::FailedPrecondition, .. }) => without_shim(args).await?,
             report => report?,
         },
@@ -43,7 +43,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Found> {
 async fn without_shim(args: Args) -> Result<CheckReport> {
     let config = Config::load(args.config.as_deref())?;
     let runtime = args.runtime.or(config.runtime_endpoint.clone()).map_or_else(socket::find_runtime, Ok)?;
-    Ok(sandbox_checks::audit(&config.sandbox_checks, &RuntimeClient::new(&runtime)).await?)
+    Ok(sandbox_checks::audit(config, &RuntimeClient::new(&runtime)).await?)
 }
 
 fn count(report: &CheckReport, verdict: Verdict) -> usize {
@@ -56,7 +56,7 @@ fn render(report: &CheckReport) -> String {
     }
     let mut rows = vec![["POD", "VERDICT", "REASON"].map(String::from)];
     for sandbox in &report.sandboxes {
-        let mut reasons = sandbox.reasons.iter().cloned();
+        let mut reasons = sandbox.reasons.iter().chain(&sandbox.repair).cloned();
         let pod = format!("{}/{}", sandbox.namespace, sandbox.name);
         rows.push([pod, sandbox.verdict.name().into(), reasons.next().unwrap_or_default()]);
         rows.extend(reasons.map(|reason| [String::new(), String::new(), reason]));

@@ -9,5 +9,6 @@ mod install;
 mod lab;
 mod load;
 mod pods;
+mod sandbox_checks;
 mod tracing;
 mod transparency;

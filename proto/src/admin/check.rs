@@ -13,6 +13,11 @@ pub struct SandboxVerdict {
     pub name: String,
     pub verdict: Verdict,
     pub reasons: Vec<String>,
+    /// Whether the kernel or behaviour shows the fault, and not only a plugin or its files.
+    #[serde(default)]
+    pub confirmed: bool,
+    /// That it is being recreated, or why it is not.
+    pub repair: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

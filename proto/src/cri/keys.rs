@@ -14,11 +14,22 @@ pub const ROLLOUT: &str = "criscope.io/rollout";
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 pub const REVISION_HASH: &str = "controller-revision-hash";
 pub const SANDBOX_CHECKS: &str = "criscope.io/sandbox-checks";
+/// A label on the pod of a KubeVirt virtual machine.
+pub const KUBEVIRT: &str = "kubevirt.io";
 /// In containerd's verbose `Status`.
 pub const CNI_CONFIG: &str = "cniconfig";
 
-const KNOWN: &[&str] =
-    &[TRACEPARENT, TRACESTATE, TRACE_STARTED, ROLLOUT, POD_TEMPLATE_HASH, REVISION_HASH, SANDBOX_CHECKS, CNI_CONFIG];
+const KNOWN: &[&str] = &[
+    TRACEPARENT,
+    TRACESTATE,
+    TRACE_STARTED,
+    ROLLOUT,
+    POD_TEMPLATE_HASH,
+    REVISION_HASH,
+    SANDBOX_CHECKS,
+    KUBEVIRT,
+    CNI_CONFIG,
+];
 
 /// One entry of a `map<string, string>`. The value is empty unless the key is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -11,6 +11,9 @@ pub enum Request {
     CreateContainer(CreateContainerRequest),
     PullImage(PullImageRequest),
     ExecSync(ExecSyncRequest),
+    ListSandboxes {
+        only_ready: bool,
+    },
     /// A call about the sandbox with this id.
     Sandbox(String),
     /// A call about the container with this id.
@@ -36,6 +39,12 @@ impl Request {
             M::CreateContainer => |message| read(message).map(Self::CreateContainer),
             M::PullImage => |message| read(message).map(Self::PullImage),
             M::ExecSync => |message| read(message).map(Self::ExecSync),
+            M::ListPodSandbox | M::StreamPodSandboxes => |message| {
+                // filter.state is a message around the enum, and READY is 0, which leaves that message empty.
+                let only_ready =
+                    crate::wire::find(message, &[1, 2]).last().is_some_and(|state| matches!(state, [] | [8, 0]));
+                Some(Self::ListSandboxes { only_ready })
+            },
             M::StopPodSandbox
             | M::RemovePodSandbox
             | M::PodSandboxStatus

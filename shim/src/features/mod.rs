@@ -13,11 +13,12 @@ use std::time::Duration;
 use criscope_proto::admin::{FeatureState, FeatureStatus};
 use criscope_report::NodeApi;
 use futures_util::future::{BoxFuture, join_all};
+use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -25,9 +26,10 @@ use crate::admin::{Handler, Routes};
 use crate::config::Config;
 use crate::hooks::{Hook, Hooks, Switch};
 use crate::pods::specs::PodSpecs;
-use crate::pods::{PodIndex, resync};
+use crate::pods::{Pod, PodIndex, resync};
 use crate::runtime::RuntimeClient;
 
+const ACTIVITY_LIMIT: usize = 1024;
 const STOP_LIMIT: Duration = Duration::from_secs(1);
 
 type Start = fn(&mut Setup<'_>) -> Arc<dyn Feature>;
@@ -50,6 +52,17 @@ trait Feature: Hook {
     }
 }
 
+/// Something that a feature found or did about a pod, which belongs in the pod's trace.
+#[derive(Clone)]
+struct Activity {
+    pod: Arc<Pod>,
+    name: &'static str,
+    start: Timestamp,
+    end: Timestamp,
+    failed: bool,
+    message: String,
+}
+
 /// What all features share.
 #[derive(Clone)]
 struct Context {
@@ -58,6 +71,7 @@ struct Context {
     specs: Arc<PodSpecs>,
     runtime: RuntimeClient,
     api: NodeApi,
+    activity: broadcast::Sender<Activity>,
     state_dir: PathBuf,
     registry: Arc<Mutex<Registry>>,
 }
@@ -112,6 +126,7 @@ impl Features {
             specs: Arc::default(),
             runtime,
             api,
+            activity: broadcast::Sender::new(ACTIVITY_LIMIT),
             state_dir: state_dir.into(),
             registry,
         };

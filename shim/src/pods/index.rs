@@ -17,6 +17,7 @@ pub struct PodIndex {
     changed: watch::Sender<()>,
     /// A call named something that the index does not have.
     pub(super) stale: Notify,
+    pub(super) resyncing: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -178,6 +179,7 @@ impl State {
                 let subject = subject.unwrap_or_default();
                 Subject { pod: subject.pod.or_else(|| Pod::from_config(&request.sandbox_config)), ..subject }
             }
+            Request::ListSandboxes { .. } => Subject::default(),
             Request::Sandbox(id) => of_sandbox(id),
             Request::Container(id) | Request::ExecSync(cri::ExecSyncRequest { container_id: id, .. }) => {
                 let container = self.containers.get(id.as_str());

@@ -33,6 +33,7 @@ pub async fn keep_in_sync(pods: Arc<PodIndex>, runtime: RuntimeClient) {
 }
 
 pub async fn resync(pods: &PodIndex, runtime: &RuntimeClient) -> Result<(), RuntimeError> {
+    let _one_at_a_time = pods.resyncing.lock().await;
     pods.begin_resync();
     let lists = async {
         let sandboxes: ListPodSandboxResponse = runtime.call(Method::ListPodSandbox, ()).await?;
@@ -53,10 +54,4 @@ pub async fn resync(pods: &PodIndex, runtime: &RuntimeClient) -> Result<(), Runt
         }
     }
     Ok(())
-}
-
-/// Waits for the index to be complete, for as long as a runtime that answers could need.
-pub async fn first_sync(pods: &PodIndex) {
-    let mut changes = pods.changes();
-    let _ = timeout(PAUSE * 5, changes.wait_for(|()| pods.is_synced())).await;
 }

@@ -22,6 +22,11 @@ impl Pod {
         self.0["metadata"]["name"].as_str().unwrap()
     }
 
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.0["metadata"]["labels"][key] = value.into();
+        self
+    }
+
     pub fn annotation(mut self, key: &str, value: &str) -> Self {
         self.0["metadata"]["annotations"][key] = value.into();
         self

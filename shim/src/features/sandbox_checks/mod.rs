@@ -1,144 +1,121 @@
-//! Checks each sandbox's network: after kubelet asks for its status, on a timer, and on request.
+//! Checks each sandbox's network, reports what it finds, and can have kubelet recreate a broken one.
+//!
+//! `checker` gathers evidence from `kernel` and `cni`, and `verdict` judges it; `criscope check` needs no more.
+//! `monitor` says when, `repair` acts, and `publish` tells.
 
 mod checker;
 mod cni;
 mod gate;
+mod hook;
+mod kernel;
+mod metrics;
+mod monitor;
+mod node;
+mod publish;
+mod repair;
+mod settings;
+mod state;
+mod verdict;
 
-use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use criscope_proto::admin::{self, CheckReport, Empty, FeatureState, SandboxVerdict, Verdict};
-use criscope_proto::cri::Method;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{StreamExt, stream};
+use criscope_proto::admin::{self, Empty, FeatureState, Verdict};
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::{Notify, mpsc, watch};
 
 pub use checker::audit;
-use checker::{CONCURRENCY, Checker, ready_sandboxes};
-use gate::Gate;
 
 use super::{Context, Feature, Setup};
-use crate::hooks::{Call, Hook, Observer, Outgoing};
-use crate::pods::{SandboxId, resync};
+use crate::config::Action;
+use gate::Gate;
+use kernel::events::Events;
+use metrics::Metrics;
+use state::State;
 
-/// kubelet asks for a sandbox's status several times in a row; one check answers them all.
-const DEBOUNCE: Duration = Duration::from_secs(1);
-
-struct Watched {
-    /// `None` while it is being checked.
-    due: Option<Instant>,
-    verdict: Option<Verdict>,
-}
+const STATE_FILE: &str = "sandbox-checks.json";
 
 struct SandboxChecks {
     cx: Context,
     gate: Gate,
-    watched: Mutex<HashMap<SandboxId, Watched>>,
+    state: Mutex<State>,
+    /// Something may be due sooner.
     wake: Notify,
+    /// A verdict, a repair or the set of sandboxes has changed.
+    changed: watch::Sender<()>,
+    events: mpsc::Sender<criscope_report::Event>,
+    metrics: Metrics,
+    /// Why the kernel's events cannot be followed.
+    deaf: Option<String>,
 }
 
 pub(super) fn start(setup: &mut Setup<'_>) -> Arc<dyn Feature> {
-    let (cx, gate) = (setup.cx.clone(), Gate::new(setup.cx.pods.clone()));
-    let checks = Arc::new(SandboxChecks { cx, gate, watched: Mutex::default(), wake: Notify::new() });
+    let (cx, kernel_events) = (setup.cx.clone(), Events::subscribe());
+    let (events, queued_events) = mpsc::channel(publish::EVENT_QUEUE_LIMIT);
+    let checks = Arc::new(SandboxChecks {
+        gate: Gate::new(cx.pods.clone()),
+        state: Mutex::new(State::load(&cx.state_dir.join(STATE_FILE))),
+        wake: Notify::new(),
+        changed: watch::Sender::new(()),
+        events,
+        metrics: Metrics::default(),
+        deaf: kernel_events.as_ref().err().map(ToString::to_string),
+        cx,
+    });
+    checks.metrics.register(&mut checks.cx.registry(), Arc::downgrade(&checks));
     setup.routes.method(admin::CHECK, &checks, |this, Empty {}| this.check_all());
-    setup.spawn(checks.clone().run());
+    setup.spawn(checks.clone().schedule());
+    if let Ok(kernel_events) = kernel_events {
+        setup.spawn(checks.clone().follow_events(kernel_events));
+    }
+    setup.spawn(checks.clone().repair());
+    setup.spawn(checks.clone().post_events(queued_events));
+    setup.spawn(checks.clone().keep_condition());
+    setup.spawn(checks.clone().keep_saved());
     checks
 }
 
 impl SandboxChecks {
-    async fn run(self: Arc<Self>) {
-        let (mut changes, mut config) = (self.cx.pods.changes(), self.cx.config.clone());
-        let mut running = FuturesUnordered::new();
-        loop {
-            let (due, next) = self.take_due(CONCURRENCY - running.len());
-            running.extend(due.into_iter().map(|id| self.check(id)));
-            tokio::select! {
-                Some(_) = running.next() => {}
-                () = sleep_until(next), if running.len() < CONCURRENCY => {}
-                () = self.wake.notified() => {}
-                Ok(()) = changes.changed() => {}
-                Ok(()) = config.changed() => {}
-            }
-        }
+    fn state_file(&self) -> PathBuf {
+        self.cx.state_dir.join(STATE_FILE)
     }
 
-    /// Up to `room` sandboxes to check now, and when to look again.
-    fn take_due(&self, room: usize) -> (Vec<SandboxId>, Instant) {
-        let (config, now) = (self.cx.config(), Instant::now());
-        let sandboxes = ready_sandboxes(&self.cx.pods).into_iter().filter(|_| config.sandbox_checks.enabled);
-        let ready: HashSet<_> = sandboxes.map(|sandbox| sandbox.id).collect();
-        let mut watched = self.watched.lock();
-        watched.retain(|id, _| ready.contains(id));
-        for id in ready {
-            watched.entry(id).or_insert(Watched { due: Some(now + DEBOUNCE), verdict: None });
-        }
-        let due =
-            watched.iter_mut().filter_map(|(id, watched)| watched.due.take_if(|due| *due <= now).map(|_| id.clone()));
-        let due = due.take(room).collect();
-        (due, watched.values().filter_map(|watched| watched.due).min().unwrap_or(now + config.sandbox_checks.interval))
-    }
-
-    async fn check(&self, id: SandboxId) -> Option<SandboxVerdict> {
-        let (config, sandbox) = (self.cx.config(), self.cx.pods.sandbox(id.as_str())?);
-        let checker = Checker::new(&config.sandbox_checks, &self.cx.runtime).await;
-        let found = self.gate.pass(&id, async |stop| checker.check(&sandbox, &stop).await).await?;
-        let due = Instant::now() + config.sandbox_checks.interval.mul_f64(0.8 + 0.2 * fastrand::f64());
-        let before = self.watched.lock().insert(id, Watched { due: Some(due), verdict: Some(found.verdict) });
-        let was_broken = before.is_some_and(|before| before.verdict == Some(Verdict::Broken));
-        match (was_broken, found.verdict) {
-            (false, Verdict::Broken) => {
-                tracing::warn!("pod {}: network broken: {}", sandbox.pod.name, found.reasons.join("; "))
-            }
-            (true, Verdict::Healthy) => tracing::info!("pod {}: network healthy again", sandbox.pod.name),
-            _ => {}
-        }
-        Some(found)
-    }
-
-    async fn check_all(self: Arc<Self>) -> tonic::Result<CheckReport> {
-        // An empty report from a runtime that is down would read as good news.
-        if let Some(error) = self.cx.runtime.status().await.error {
-            return Err(tonic::Status::unavailable(error));
-        }
-        resync::first_sync(&self.cx.pods).await;
-        let checks = stream::iter(ready_sandboxes(&self.cx.pods)).map(|sandbox| self.check(sandbox.id));
-        let verdicts: Vec<_> = checks.buffer_unordered(CONCURRENCY).collect().await;
-        Ok(checker::report(verdicts.into_iter().flatten().collect()))
+    fn count(&self, verdict: Verdict) -> usize {
+        let state = self.state.lock();
+        state
+            .watched
+            .values()
+            .filter(|watched| watched.judgement.as_ref().is_some_and(|j| j.verdict == verdict))
+            .count()
     }
 }
 
 impl Feature for SandboxChecks {
     fn status(&self) -> (FeatureState, String) {
-        if !self.cx.config().sandbox_checks.enabled {
+        let config = &self.cx.config().sandbox_checks;
+        if !config.enabled {
             return (FeatureState::Off, "sandboxChecks.enabled is false".into());
         }
         if !nix::unistd::geteuid().is_root() {
             return (FeatureState::Unavailable, "entering a pod's network namespace needs root".into());
         }
-        let watched = self.watched.lock();
-        let count = |verdict| watched.values().filter(|watched| watched.verdict == Some(verdict)).count();
-        (FeatureState::On, Verdict::ALL.map(|verdict| format!("{} {}", count(verdict), verdict.name())).join(", "))
+        let counts = Verdict::ALL.map(|verdict| format!("{} {}", self.count(verdict), verdict.name())).join(", ");
+        let repairs = self.state.lock().repairs.clone();
+        let action = match &repairs.current {
+            Some(repair) => format!("recreating {}", repair.name),
+            None if repairs.is_halted() => "repairs are halted, since the last did not help".into(),
+            None if config.action == Action::Recreate => "action: recreate".into(),
+            None => "action: report".into(),
+        };
+        let deaf = self.deaf.as_ref().map(|error| format!("; no netlink events: {error}")).unwrap_or_default();
+        (FeatureState::On, format!("{counts}; {action}{deaf}"))
     }
-}
 
-impl Hook for SandboxChecks {
-    fn wants(&self, method: Method) -> bool {
-        matches!(method, Method::PodSandboxStatus | Method::StopPodSandbox | Method::RemovePodSandbox)
-    }
-
-    fn on_request(self: Arc<Self>, call: &Call, outgoing: &mut Outgoing<'_>) -> Option<Box<dyn Observer>> {
-        let id = call.subject.sandbox.as_ref()?;
-        if call.method == Method::PodSandboxStatus {
-            let mut watched = self.watched.lock();
-            let due = watched.get_mut(id)?.due.as_mut()?;
-            *due = (*due).min(Instant::now() + DEBOUNCE);
-            self.wake.notify_one();
-        } else {
-            outgoing.hold(self.gate.close(id)?);
-        }
-        None
+    fn stopped(&self) -> BoxFuture<'static, ()> {
+        let (path, content) = (self.state_file(), self.state.lock().encode());
+        Box::pin(async move {
+            drop(tokio::task::spawn_blocking(move || crate::files::replace(&path, &content, 0o600)).await)
+        })
     }
 }

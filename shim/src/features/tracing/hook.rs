@@ -10,11 +10,11 @@ use criscope_proto::text;
 use http::{HeaderName, HeaderValue};
 use jiff::Timestamp;
 
-use super::budget::Rate;
 use super::context::Caller;
 use super::ids::{SpanId, TraceId, Traceparent};
 use super::timeline::{Step, Work};
 use super::{Tracing, spans};
+use crate::budget::Rate;
 use crate::hooks::{Call, Hook, Observer, Outcome, Outgoing, Reply};
 use crate::pods::cri_time;
 

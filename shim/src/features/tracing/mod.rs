@@ -1,6 +1,5 @@
 //! One trace for each pod: kept in the shim for `criscope trace`, and exported while the pod is still starting.
 
-mod budget;
 mod context;
 pub mod export;
 mod hook;
@@ -14,26 +13,26 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use criscope_proto::admin::{self, FeatureState, PodName, Trace};
+use criscope_proto::admin::{self, FeatureState, PodName, SpanKind, Trace};
 use criscope_proto::cri::Lookup;
 use criscope_proto::cri::keys::ROLLOUT;
 use futures_util::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, broadcast};
 use tokio::time::sleep;
 
 pub use spans::Rollout;
 
-use super::{Context, Feature, Setup};
+use super::{Activity, Context, Feature, Setup};
+use crate::budget::{Budget, Rate};
 use crate::pods::specs::{PodPhase, PodSpec};
 use crate::pods::{Pod, PodUid};
-use budget::{Budget, Rate};
 use context::{Caller, FirstSeen, Policy};
 use export::{Environment, Exporters, Span, Value};
 use metrics::Metrics;
 use store::{Change, Store};
-use timeline::{Output, Timeline};
+use timeline::{Output, Step, Timeline, Work};
 
 const POD_LIMIT: usize = 2048;
 /// How long a pod's timeline outlasts the pod.
@@ -81,6 +80,7 @@ pub(super) fn start(setup: &mut Setup<'_>) -> Arc<dyn Feature> {
     tracing.configure_exporters();
     setup.routes.method(admin::TRACE, &tracing, |this, name| std::future::ready(this.trace(&name)));
     setup.spawn(tracing.clone().run());
+    setup.spawn(tracing.clone().record_activity(tracing.cx.activity.subscribe()));
     tracing
 }
 
@@ -105,6 +105,21 @@ impl Tracing {
                 () = self.wake.notified() => {}
                 Ok(()) = specs.changed() => {}
                 Ok(()) = config.changed() => self.configure_exporters(),
+            }
+        }
+    }
+
+    async fn record_activity(self: Arc<Self>, mut activities: broadcast::Receiver<Activity>) {
+        loop {
+            let Ok(Activity { pod, name, start, end, failed, message }) = activities.recv().await else { continue };
+            let (error, note) = if failed { (Some(message), None) } else { (None, Some(message)) };
+            let step = Step { end: Some(end), error, note, ..Step::new(name, SpanKind::Other, Work::Aside, start) };
+            if self.cx.config().tracing.enabled {
+                let mut state = self.state.lock();
+                let timeline = self.timeline(&mut state, &pod, None, false, start);
+                spans::describe_pod(&mut timeline.attributes, &pod, None, None);
+                timeline.record(step, end);
+                self.wake.notify_one();
             }
         }
     }

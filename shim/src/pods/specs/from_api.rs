@@ -1,6 +1,5 @@
 //! A pod as the API server sends it.
 
-use criscope_proto::admin::PodName;
 use criscope_proto::cri::Entry;
 use criscope_proto::text;
 use criscope_report::kube::api::Object;
@@ -9,6 +8,7 @@ use serde::de::IgnoredAny;
 use super::*;
 use crate::pods::known;
 
+const LONGEST_GRACE: i64 = 365 * 24 * 3600;
 /// On a static pod's mirror: the UID by which the runtime knows the pod.
 const MIRROR: &str = "kubernetes.io/config.mirror";
 /// The messages of other reasons can quote a command.
@@ -21,6 +21,7 @@ pub type ApiPod = Object<ApiSpec, ApiStatus>;
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiSpec {
     restart_policy: RestartPolicy,
+    termination_grace_period_seconds: Option<i64>,
     init_containers: Vec<ApiContainer>,
     containers: Vec<ApiContainer>,
 }
@@ -93,6 +94,12 @@ impl PodSpec {
                 .unwrap_or_else(Timestamp::now),
             owner: owner.map(|owner| (owner.kind, owner.name)),
             restart_policy: spec.restart_policy,
+            always_restarts: (spec.containers.iter().filter_map(|container| container.restart_policy))
+                .chain([spec.restart_policy])
+                .all(|policy| policy == RestartPolicy::Always),
+            grace_period: SignedDuration::from_secs(
+                spec.termination_grace_period_seconds.unwrap_or(30).clamp(0, LONGEST_GRACE),
+            ),
             containers: init.chain(spec.containers.iter().map(|main| container(main, false))).collect(),
             phase: status.phase,
             ready: condition("ContainersReady").is_some(),

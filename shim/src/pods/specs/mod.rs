@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use criscope_proto::admin::PodName;
 use criscope_report::kube::api::{Api, ApiResource};
 use criscope_report::kube::runtime::WatchStreamExt;
 use criscope_report::kube::runtime::watcher::{self, Event};
 use criscope_report::{NodeApi, Session, k8s_openapi};
 use futures_util::StreamExt;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::watch;
@@ -33,6 +34,9 @@ pub struct PodSpec {
     pub owner: Option<(String, String)>,
     pub is_static: bool,
     pub restart_policy: RestartPolicy,
+    /// Whether neither the pod nor any of its main containers has a policy other than `Always`.
+    pub always_restarts: bool,
+    pub grace_period: SignedDuration,
     pub containers: Vec<ContainerSpec>,
     pub phase: PodPhase,
     pub ready: bool,
@@ -87,6 +91,16 @@ pub enum PodPhase {
 impl PodSpec {
     pub fn container(&self, name: &str) -> Option<&ContainerSpec> {
         self.containers.iter().find(|container| container.name == name)
+    }
+
+    pub fn restarts(&self) -> u32 {
+        self.containers.iter().map(|container| container.restarts).fold(0, u32::saturating_add)
+    }
+
+    #[cfg(test)]
+    pub fn example() -> Self {
+        let pod = serde_json::json!({"metadata": {"uid": "u", "namespace": "a", "name": "b"}, "spec": {}});
+        Self::new(serde_json::from_value(pod).unwrap(), None)
     }
 
     pub fn is_ending(&self) -> bool {
@@ -170,6 +184,12 @@ impl PodSpecs {
         specs.insert(uid.clone(), spec.into());
         Some(uid)
     }
+}
+
+/// The pod as the API server has it at this moment.
+pub async fn read_now(session: &Session, name: &PodName) -> Result<PodSpec, criscope_report::ApiError> {
+    let pods = Api::<ApiPod>::namespaced_with(session.client.clone(), &name.namespace, &pod_resource());
+    Ok(PodSpec::new(pods.get(&name.name).await?, None))
 }
 
 fn pod_resource() -> ApiResource {

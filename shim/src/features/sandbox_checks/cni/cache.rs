@@ -62,6 +62,11 @@ pub fn attachments(cache_dir: &Path, sandbox: &str) -> Result<Vec<Attachment>, C
     paths.sort();
     let mut attachments = paths.iter().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
     attachments.retain(|attachment| attachment.sandbox == sandbox && attachment.interface != "lo");
+    // Calico's result names no namespace, and the loopback's always does.
+    for attachment in attachments.iter_mut().filter(|attachment| attachment.netns().is_none()) {
+        let loopback = read(&dir.join(format!("cni-loopback{infix}lo")));
+        attachment.netns = loopback.ok().and_then(|loopback| loopback.netns().map(Into::into));
+    }
     if attachments.is_empty() { Err(CacheError::Missing(dir)) } else { Ok(attachments) }
 }
 

@@ -21,13 +21,14 @@ use crate::runtime::RuntimeClient;
 /// Where runtimes that do not say look for plugins.
 const USUAL_PLUGIN_DIRS: [&str; 3] = ["/opt/cni/bin", "/usr/libexec/cni", "/usr/lib/cni"];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// In order of weight.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Answer {
+    Unsupported(String),
     Passed,
-    Failed(String),
     /// The plugin crashed, hung, or could not do its job.
     Unknown(String),
-    Unsupported(String),
+    Failed(String),
 }
 
 pub struct Plugins {

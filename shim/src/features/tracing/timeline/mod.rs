@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 
 pub use step::{Step, Work};
 
-use super::budget::{Budget, Rate};
 use super::context::TraceContext;
 use super::ids::SpanId;
+use crate::budget::{Budget, Rate};
 use crate::pods::specs::{HookKind, PodSpec, RestartPolicy, Role};
 use crate::pods::{Pod, PodUid};
 

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::features::tracing::ids::TraceId;
-use crate::pods::specs::{ContainerSpec, PodPhase};
+use crate::pods::specs::ContainerSpec;
 
 /// Drives a timeline in virtual time.
 struct Story {
@@ -26,17 +26,7 @@ impl Story {
         let now = Timestamp::from_second(1_000_000).unwrap();
         let containers =
             containers.iter().map(|&(name, role)| ContainerSpec { name: name.into(), role, ..Default::default() });
-        let spec = PodSpec {
-            pod: pod.clone(),
-            arrived: now,
-            owner: None,
-            is_static: false,
-            restart_policy: RestartPolicy::Always,
-            containers: containers.collect(),
-            phase: PodPhase::Pending,
-            ready: false,
-            deleting: false,
-        };
+        let spec = PodSpec { containers: containers.collect(), ..PodSpec::example() };
         let (timeline, spec) =
             (Timeline::new(&pod, context, true, now), Some(spec).filter(|spec| !spec.containers.is_empty()));
         Self { timeline, spec, now, attempt: 0, exported: Vec::new(), started: Vec::new() }

@@ -1,3 +1,5 @@
+//! Rate limits.
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

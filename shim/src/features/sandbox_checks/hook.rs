@@ -1,0 +1,66 @@
+//! The feature's part in calls. None of them waits for a check.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use criscope_proto::cri::{Method, Request};
+use criscope_proto::grpc::Code;
+use jiff::Timestamp;
+
+use super::SandboxChecks;
+use super::repair::edit;
+use crate::hooks::{Call, Hook, Observer, Outcome, Outgoing, Reply};
+
+impl Hook for SandboxChecks {
+    fn wants(&self, method: Method) -> bool {
+        edit::field_of(method).is_some()
+            || matches!(method, Method::RunPodSandbox | Method::StopPodSandbox | Method::RemovePodSandbox)
+    }
+
+    fn on_request(self: Arc<Self>, call: &Call, outgoing: &mut Outgoing<'_>) -> Option<Box<dyn Observer>> {
+        match (call.method, &call.request, &call.subject.sandbox) {
+            (_, Some(Request::RunPodSandbox(run)), _) => {
+                return (!run.config.as_ref()?.host_network()).then(|| Box::new(Adding(self)) as _);
+            }
+            (Method::StopPodSandbox | Method::RemovePodSandbox, _, id) => outgoing.hold(self.gate.close(id.as_ref()?)?),
+            (Method::PodSandboxStatus, _, Some(id)) => {
+                self.state.lock().watched.get_mut(id).into_iter().for_each(|watched| watched.status_asked());
+                self.wake.notify_one();
+            }
+            _ => {}
+        }
+        // Lists are large, so they are read only during a repair. A stream may see one begin.
+        let marking = call.method == Method::GetContainerEvents || self.state.lock().repairs.current.is_some();
+        edit::field_of(call.method).filter(|_| marking).map(|field| Box::new(Marking(self, field)) as _)
+    }
+}
+
+struct Adding(Arc<SandboxChecks>);
+
+impl Observer for Adding {
+    fn on_end(self: Box<Self>, call: &Call, outcome: &Outcome) {
+        let failures = &mut self.0.state.lock().add_failures;
+        match (&outcome.error, &call.subject.pod) {
+            (Some(error), Some(pod)) => {
+                failures.failed(&pod.uid, error, outcome.code == Code::DeadlineExceeded, Timestamp::now())
+            }
+            (Some(_), None) => {}
+            (None, _) => failures.succeeded(),
+        }
+        self.0.changed.send_replace(());
+    }
+}
+
+struct Marking(Arc<SandboxChecks>, u32);
+
+impl Observer for Marking {
+    fn reads_replies(&self) -> bool {
+        true
+    }
+
+    fn on_reply(&mut self, call: &Call, reply: &Reply<'_>) -> Option<Bytes> {
+        let marked = self.0.state.lock().repairs.current.as_ref()?.sandbox.clone();
+        let only_ready = matches!(call.request, Some(Request::ListSandboxes { only_ready: true }));
+        edit::show_not_ready(reply.bytes, self.1, marked.as_str(), only_ready).map(Into::into)
+    }
+}

@@ -1,0 +1,90 @@
+//! What the node's configuration, the runtime handler and the pod together say about one sandbox.
+
+use criscope_proto::cri::Lookup;
+use criscope_proto::cri::keys::{KUBEVIRT, SANDBOX_CHECKS};
+
+use crate::config::{Action, Config};
+use crate::pods::{Pod, Sandbox};
+
+/// Handlers that are usually named so, and that take over the inside of the namespace.
+const SANDBOXED_RUNTIMES: [&str; 3] = ["kata", "runsc", "gvisor"];
+
+pub struct Settings {
+    /// Why the sandbox is not checked.
+    pub exempt: Option<String>,
+    pub host_side_only: bool,
+    pub action: Action,
+}
+
+impl Settings {
+    /// `latest` is the pod as the API server has it, whose annotations may have changed since the sandbox was made.
+    pub fn of(config: &Config, sandbox: &Sandbox, latest: Option<&Pod>) -> Self {
+        let overrides = config
+            .runtime_handlers
+            .get(&sandbox.handler)
+            .map(|handler| handler.sandbox_checks.clone())
+            .unwrap_or_default();
+        let annotation = latest.unwrap_or(&sandbox.pod).annotations.lookup(SANDBOX_CHECKS);
+        let exempt = match (sandbox.host_network, overrides.enabled) {
+            (Some(true), _) => Some("the pod uses the host's network".into()),
+            (_, Some(false)) => Some(format!("checks are off for runtime handler {}", sandbox.handler)),
+            _ if annotation.is_some_and(|value| value.trim().eq_ignore_ascii_case("disabled")) => {
+                Some(format!("the pod's {SANDBOX_CHECKS} annotation turns checks off"))
+            }
+            _ => None,
+        };
+        let sandboxed = SANDBOXED_RUNTIMES.iter().any(|name| sandbox.handler.to_lowercase().contains(name));
+        Self {
+            exempt,
+            host_side_only: overrides.host_side_only.unwrap_or(sandboxed)
+                || sandbox.pod.labels.lookup(KUBEVIRT).is_some(),
+            // An annotation can only hold a repair back, and one that is misspelt does so too.
+            action: if annotation.is_some() {
+                Action::Report
+            } else {
+                overrides.action.unwrap_or(config.sandbox_checks.action)
+            },
+        }
+    }
+
+    pub fn is_enabled(config: &Config, handler: &str) -> bool {
+        let overrides = config.runtime_handlers.get(handler);
+        config.sandbox_checks.enabled || overrides.is_some_and(|handler| handler.sandbox_checks.enabled == Some(true))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use criscope_proto::cri::Entry;
+
+    use super::*;
+    use crate::pods::SandboxState;
+
+    #[test]
+    fn a_handler_overrides_the_node_and_a_pod_can_only_ask_for_less() {
+        let yaml = "sandboxChecks: {action: recreate}\nruntimeHandlers: {off: {sandboxChecks: {enabled: false}}, \
+                    calm: {sandboxChecks: {action: report, hostSideOnly: true}}}";
+        let config = Config::parse(yaml.as_bytes(), "test".as_ref()).unwrap();
+        let settings = |handler: &str, annotation: Option<&str>| {
+            let annotations = annotation.map(|value| Entry::new(SANDBOX_CHECKS, value)).into_iter().collect();
+            let pod = Pod { uid: "u".into(), name: "a/b".parse().unwrap(), labels: Vec::new(), annotations }.into();
+            let (state, created) = (SandboxState::Ready, Default::default());
+            let sandbox = Sandbox {
+                id: "s".into(),
+                pod,
+                attempt: 0,
+                state,
+                created,
+                handler: handler.into(),
+                host_network: None,
+            };
+            let settings = Settings::of(&config, &sandbox, None);
+            (settings.exempt.is_some(), settings.host_side_only, settings.action == Action::Recreate)
+        };
+        assert_eq!(settings("", None), (false, false, true));
+        assert_eq!(settings("kata-qemu", None), (false, true, true));
+        assert_eq!(settings("calm", Some("recreate")), (false, true, false));
+        assert_eq!(settings("", Some("reprot")), (false, false, false));
+        assert!(settings("off", None).0 && settings("", Some("Disabled")).0);
+    }
+}
