@@ -22,9 +22,6 @@ use expected::{Address, Expected};
 use netlink::{Link, Netlink, Route};
 use netns::Netns;
 
-/// More packets than this, beside our own, show a link that works and is too busy to answer in time.
-const BUSY_PACKETS: u64 = 8;
-
 #[derive(Clone, Debug, Default)]
 pub struct Examination {
     pub findings: Vec<Finding>,
@@ -88,6 +85,13 @@ struct Uplink {
 
 fn family(address: IpAddr) -> &'static str {
     if address.is_ipv4() { "IPv4" } else { "IPv6" }
+}
+
+/// Whether a link carried real traffic between two looks. A shaper that is full drops ARP like anything else, so
+/// silence then proves nothing. ARP and NDP themselves, which a bridge brings from every pod, are small and few.
+fn is_busy(before: &Link, after: &Link) -> bool {
+    let (packets, bytes) = (after.packets.saturating_sub(before.packets), after.bytes.saturating_sub(before.bytes));
+    packets > 400 || bytes > packets * 128 + 2000
 }
 
 impl Examiner<'_> {
@@ -264,9 +268,7 @@ impl Examiner<'_> {
             let silence = format!("the pod does not answer the node's {protocol} for {ip}");
             tests.push(("pod", answer, silence, self.host.pinned_neighbour(door.index, ip), "node", ip));
         }
-        // A shaper that is full drops ARP like anything else.
-        let packets = self.pod.link(link.index)?.map_or(0, |now| now.packets.wrapping_sub(link.packets));
-        let busy = packets > u64::from(4 * neighbour::ATTEMPTS) + BUSY_PACKETS;
+        let busy = self.pod.link(link.index)?.is_some_and(|now| is_busy(link, &now));
         for (who, answer, silence, pinned, holder, target) in tests {
             if answer.is_some() || !busy {
                 self.note(
@@ -296,5 +298,16 @@ impl Examiner<'_> {
         let holds = holder.lines().next().map(str::trim) == Some(&self.attachment.sandbox);
         let fault = format!("the IPAM lease on {ip} is lost, so another pod can be given that address");
         self.note((Side::Host, Source::Records), &format!("{}/lease", family(ip)), *promised, holds, fault);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_pods_probes_do_not_make_a_link_busy_and_a_slow_download_does() {
+        let busy = |(packets, size)| is_busy(&Link::default(), &Link { packets, bytes: packets * size, ..Link::default() });
+        assert_eq!([(80, 86), (3, 1500), (1000, 60)].map(busy), [false, true, true]);
     }
 }

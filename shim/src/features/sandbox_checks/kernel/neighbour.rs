@@ -10,7 +10,7 @@ use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
 use super::netlink::Link;
 use super::netns::Netns;
 
-pub const ATTEMPTS: u32 = 3;
+const ATTEMPTS: u32 = 3;
 /// The far end is in the same kernel, which answers before `send` returns.
 const PATIENCE: Duration = Duration::from_millis(60);
 

@@ -36,6 +36,7 @@ pub struct Link {
     pub peer: Option<u32>,
     /// In both directions.
     pub packets: u64,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -113,7 +114,10 @@ impl Netlink {
                 LinkAttribute::Address(mac) => link.mac = mac,
                 LinkAttribute::Controller(master) => link.master = Some(master),
                 LinkAttribute::Link(peer) => link.peer = Some(peer),
-                LinkAttribute::Stats64(stats) => link.packets = stats.rx_packets.wrapping_add(stats.tx_packets),
+                LinkAttribute::Stats64(stats) => {
+link.packets = stats.rx_packets.wrapping_add(stats.tx_packets);
+link.bytes = stats.rx_bytes.wrapping_add(stats.tx_bytes);
+}
                 LinkAttribute::LinkInfo(info) => {
                     link.is_veth = info.contains(&LinkInfo::Kind(InfoKind::Veth));
                     link.is_bridge = info.contains(&LinkInfo::Kind(InfoKind::Bridge));
