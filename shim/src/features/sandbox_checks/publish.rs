@@ -21,7 +21,7 @@ use crate::pods::Pod;
 
 pub const EVENT_QUEUE_LIMIT: usize = 512;
 /// For a sandbox that flaps.
-const ANNOUNCEMENTS: Rate = Rate { burst: 10, per_minute: 0.5 };
+const ANNOUNCEMENTS: Rate = Rate { burst: 20, per_minute: 0.5 };
 const EVENT_PAUSE: Duration = Duration::from_millis(100);
 const PACE: Duration = Duration::from_millis(500);
 /// Time alone can make a heartbeat or a retry due, or an ADD failure old.

@@ -307,7 +307,8 @@ mod tests {
 
     #[test]
     fn other_pods_probes_do_not_make_a_link_busy_and_a_slow_download_does() {
-        let busy = |(packets, size)| is_busy(&Link::default(), &Link { packets, bytes: packets * size, ..Link::default() });
+        let busy =
+            |(packets, size)| is_busy(&Link::default(), &Link { packets, bytes: packets * size, ..Link::default() });
         assert_eq!([(80, 86), (3, 1500), (1000, 60)].map(busy), [false, true, true]);
     }
 }

@@ -115,9 +115,9 @@ impl Netlink {
                 LinkAttribute::Controller(master) => link.master = Some(master),
                 LinkAttribute::Link(peer) => link.peer = Some(peer),
                 LinkAttribute::Stats64(stats) => {
-link.packets = stats.rx_packets.wrapping_add(stats.tx_packets);
-link.bytes = stats.rx_bytes.wrapping_add(stats.tx_bytes);
-}
+                    link.packets = stats.rx_packets.wrapping_add(stats.tx_packets);
+                    link.bytes = stats.rx_bytes.wrapping_add(stats.tx_bytes);
+                }
                 LinkAttribute::LinkInfo(info) => {
                     link.is_veth = info.contains(&LinkInfo::Kind(InfoKind::Veth));
                     link.is_bridge = info.contains(&LinkInfo::Kind(InfoKind::Bridge));
