@@ -23,6 +23,11 @@ pub fn full() -> bool {
     env::var_os("CRISCOPE_E2E_FULL").is_some()
 }
 
+/// Whether `tests/run --vm` has put the tests into a virtual machine.
+pub fn in_vm() -> bool {
+    env::var_os("CRISCOPE_E2E_VM").is_some()
+}
+
 /// The elements of a JSON array; none if it is absent.
 pub fn items(array: &Value) -> &[Value] {
     array.as_array().map_or(&[], Vec::as_slice)

@@ -1,7 +1,10 @@
+//! Every fault that we know of, caused in turn. A machine once went down during this, for a reason that is not known,
+//! so it runs only in a virtual machine: `tests/run --vm`.
+
 use jiff::Timestamp;
 
 use super::*;
-use crate::lab::{Pod, full};
+use crate::lab::{Pod, in_vm};
 
 /// The pod's name, whether the kernel announces the fault, how to cause it, and words from the reason.
 type Fault = (&'static str, bool, &'static str, &'static str);
@@ -109,6 +112,7 @@ fn cause(node: &Node, pod: &str, (name, announced, script, words): Fault) {
 }
 
 fn catalogue(plugin: &str, plugins: &str, cni_version: &str, check_says_yes: bool) {
+    assert!(in_vm(), "run this with `tests/run --vm`");
     println!("\n{plugin} {plugins}, CNI {cni_version}{}", if check_says_yes { ", CHECK always passes" } else { "" });
     let lab = Lab::up(1);
     let node = lab.node(1);
@@ -158,13 +162,24 @@ fn catalogue(plugin: &str, plugins: &str, cni_version: &str, check_says_yes: boo
 
 #[test]
 #[ignore = "needs the lab"]
-fn every_fault_in_the_catalogue_is_found() {
+fn in_a_vm_every_fault_is_found_on_a_bridge() {
     catalogue("bridge", "1.9", "1.0.0", false);
-    if full() {
-        catalogue("ptp", "1.9", "1.0.0", false);
-        catalogue("bridge", "1.1", "1.0.0", false);
-        catalogue("ptp", "1.1", "1.0.0", false);
-        catalogue("bridge", "1.9", "0.3.1", false);
-        catalogue("ptp", "1.9", "1.0.0", true);
-    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn in_a_vm_every_fault_is_found_on_ptp_with_old_plugins() {
+    catalogue("ptp", "1.1", "1.0.0", false);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn in_a_vm_every_fault_is_found_when_the_network_has_no_check() {
+    catalogue("bridge", "1.1", "0.3.1", false);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn in_a_vm_every_fault_is_found_when_check_always_passes() {
+    catalogue("ptp", "1.9", "1.0.0", true);
 }

@@ -1,7 +1,7 @@
 use std::time::Instant;
 
 use super::*;
-use crate::lab::{Pod, full};
+use crate::lab::{Pod, full, in_vm};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -90,12 +90,6 @@ fn a_broken_bridge_costs_one_pod_at_most(lab: &Lab, node: &Node) {
     await_condition(lab, "False", "SandboxNetworksHealthy");
     all_sound(node, names.len());
     assert_eq!((restarts(lab), node.metrics().sum("criscope_sandbox_repairs_halted", &[])), (1, 0.0));
-
-    if full() {
-        // ADD makes the bridge again, so here the first repair helps, and the rest follow.
-        node.sh("ip link del cni0");
-        wait_for("every pod to work", secs(90), || restarts(lab) == 5 && names.iter().all(|name| works(lab, name)));
-    }
 }
 
 fn a_node_with_no_addresses_left_is_reported(lab: &Lab, node: &Node) {
@@ -107,4 +101,21 @@ fn a_node_with_no_addresses_left_is_reported(lab: &Lab, node: &Node) {
     node.sh("grep -l leaked /var/lib/cni/networks/lab/* | xargs rm");
     lab.apply([Pod::new("fits", node)]);
     await_condition(lab, "False", "SandboxNetworksHealthy");
+}
+
+/// It deletes a bridge as the catalogue does, so it runs where the catalogue runs.
+#[test]
+#[ignore = "needs the lab"]
+fn in_a_vm_every_pod_follows_a_repair_that_helped() {
+    assert!(in_vm(), "run this with `tests/run --vm`");
+    let lab = Lab::up(1);
+    let node = lab.node(1);
+    use_network(&node, &network("bridge", "1.0.0"));
+    let node = node.with_config(RECREATE).with_shim();
+    let names = ["a", "b", "c"];
+    lab.start(names.map(|name| Pod::new(name, &node)));
+    all_sound(&node, names.len());
+    // ADD makes the bridge again.
+    node.sh("ip link del cni0");
+    wait_for("every pod to work", secs(90), || restarts(&lab) == 3 && names.iter().all(|name| works(&lab, name)));
 }
