@@ -47,7 +47,7 @@ struct Facts {
 
 enum Running {
     Nothing,
-    Features(Features),
+    Features(Box<Features>),
     /// With no feature to keep the node's condition true, a task takes it away.
     PlainRelay(#[expect(dead_code, reason = "held to be dropped")] AbortOnDropHandle<()>),
 }
@@ -146,7 +146,7 @@ impl Control {
         *running = if mode == Mode::Normal {
             let features = Features::start(self.config.subscribe(), self.runtime(), &self.options.state_dir);
             self.relay.dispatcher.install(Some(features.hooks()));
-            Running::Features(features)
+            Running::Features(features.into())
         } else {
             tracing::warn!("{}", mode.describe());
             let config = self.config.borrow();
@@ -204,7 +204,7 @@ impl Control {
         let runtime = self.runtime().status().await;
         let running = self.running.lock().await;
         let facts = self.facts.lock();
-        let features = if let Running::Features(features) = &*running { Some(features) } else { None };
+        let features = if let Running::Features(features) = &*running { Some(&**features) } else { None };
         admin::Status {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
