@@ -80,6 +80,11 @@ impl RuntimeClient {
         }
     }
 
+    /// The process that made the socket.
+    pub async fn pid(&self) -> Option<u32> {
+        tokio::net::UnixStream::connect(&self.path).await.ok()?.peer_cred().ok()?.pid()?.try_into().ok()
+    }
+
     pub async fn status(&self) -> RuntimeStatus {
         let status = RuntimeStatus { endpoint: format!("unix://{}", self.path.display()), ..RuntimeStatus::default() };
         match self.call_within(STATUS_TIMEOUT, Method::Version, ()).await {

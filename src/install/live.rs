@@ -10,6 +10,7 @@ use criscope_report::{ConditionType, NodeApi, remove_condition};
 use criscope_shim::admin::AdminClient;
 use criscope_shim::config::Config;
 use criscope_shim::crashes::Crashes;
+use criscope_shim::features::grace_periods::units;
 use criscope_shim::runtime::RuntimeClient;
 use criscope_shim::socket::DEFAULT_ADMIN;
 use nix::sys::signal::{Signal, kill};
@@ -56,6 +57,8 @@ pub struct Facts {
     pub shim_loaded: bool,
     /// Whether the installed binary is running, with its configuration.
     pub shim_current: bool,
+    pub containers_await_reload: bool,
+    pub scope_settings: bool,
 }
 
 impl Facts {
@@ -75,6 +78,8 @@ impl Facts {
             shim_loaded: property("criscope.socket", "ActiveState").await? != "inactive"
                 || property("criscope.service", "ActiveState").await? != "inactive",
             shim_current: shim_status().await.is_ok_and(current),
+            containers_await_reload: containers_await_reload().await,
+            scope_settings: units::any_left(Path::new(units::UNIT_DIR)),
         })
     }
 }
@@ -130,6 +135,26 @@ pub async fn refresh_shim(binary: &Path) -> Result<()> {
     running.await.context("the shim did not come up; see `journalctl -u criscope`")?;
     shim().await?.call(admin::RELOAD, Empty {}).await?;
     Ok(())
+}
+
+async fn containers_await_reload() -> bool {
+    let coverage = async { anyhow::Ok(shim().await?.call(admin::GRACE_PERIODS, Empty {}).await?) };
+    timeout(SHIM_LIMIT, coverage).await.is_ok_and(|coverage| coverage.is_ok_and(|found| found.awaiting_reload > 0))
+}
+
+/// The shim works without this, so a failure is no reason to roll back.
+pub async fn adopt_containers() {
+    if containers_await_reload().await
+        && (systemctl(&["daemon-reload"]).await.is_err() || containers_await_reload().await)
+    {
+        crate::output::note("warning: some running containers lack their grace periods; see `criscope status`");
+    }
+}
+
+pub async fn remove_scope_settings() -> Result<()> {
+    // They may never have been started.
+    let _ = systemctl(&[&["stop"], &units::TARGETS[..]].concat()).await;
+    Ok(units::remove_all(Path::new(units::UNIT_DIR))?)
 }
 
 pub async fn restart_kubelet() -> Result<()> {

@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use criscope_shim::features::grace_periods::units;
 use criscope_shim::files;
 
 use super::record::{self, Phase, Record};
@@ -33,6 +34,9 @@ pub enum Step {
     RestartKubelet,
     ProveCalls,
     ClearCondition,
+    /// Reloads systemd if containers that were already running need that for their grace periods.
+    AdoptContainers,
+    RemoveScopeSettings,
 }
 
 pub fn saved(path: &Path) -> PathBuf {
@@ -75,6 +79,8 @@ impl Step {
             Self::RestartKubelet => live::restart_kubelet().await?,
             Self::ProveCalls => live::prove_calls().await?,
             Self::ClearCondition => live::clear_condition().await,
+            Self::AdoptContainers => live::adopt_containers().await,
+            Self::RemoveScopeSettings => live::remove_scope_settings().await?,
         }
         Ok(())
     }
@@ -97,6 +103,8 @@ impl fmt::Display for Step {
             Self::RestartKubelet => write!(f, "restart kubelet"),
             Self::ProveCalls => write!(f, "prove that kubelet's calls arrive"),
             Self::ClearCondition => write!(f, "remove the node's SandboxNetworkProblem condition"),
+            Self::AdoptContainers => write!(f, "give running containers their grace periods, by a reload of systemd"),
+            Self::RemoveScopeSettings => write!(f, "remove the containers' grace periods from {}", units::UNIT_DIR),
         }
     }
 }

@@ -29,10 +29,10 @@ async fn an_invalid_file_exits_1_and_names_the_line_the_key_and_the_fix() {
 #[tokio::test]
 async fn a_key_with_no_effect_is_a_warning_and_exits_0() {
     let node = Node::new();
-    node.configure("earlyPodIP: {mode: Always}");
+    node.configure("gracePeriods: {max: 1h}");
     let ran = node.run("config check config.yaml").await;
     assert_eq!(ran.code, 0);
-    assert!(ran.stdout.contains("warning: line 2: earlyPodIP: has no effect in this version"), "{}", ran.stdout);
+    assert!(ran.stdout.contains("warning: line 2: gracePeriods.max: systemd forces a shutdown"), "{}", ran.stdout);
 }
 
 #[tokio::test]

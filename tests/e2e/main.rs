@@ -5,6 +5,8 @@
 #[path = "../support/collector.rs"]
 mod collector;
 mod commands;
+mod early_ip;
+mod grace_periods;
 mod install;
 mod lab;
 mod load;

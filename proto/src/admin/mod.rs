@@ -35,6 +35,7 @@ pub const BYPASS: Rpc<Bypass, Empty> = rpc("/criscope.admin.v1.Admin/Bypass");
 pub const TAP: Rpc<TapRequest, TapEvent> = rpc("/criscope.admin.v1.Admin/Tap");
 pub const TRACE: Rpc<PodName, Trace> = rpc("/criscope.admin.v1.Admin/Trace");
 pub const CHECK: Rpc<Empty, CheckReport> = rpc("/criscope.admin.v1.Admin/Check");
+pub const GRACE_PERIODS: Rpc<Empty, GraceCoverage> = rpc("/criscope.admin.v1.Admin/GracePeriods");
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Empty {}

@@ -81,3 +81,13 @@ pub enum FeatureState {
     /// It panicked, and stays off until the shim restarts.
     Failed,
 }
+
+/// Running containers, by whether their systemd scope has their grace period.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GraceCoverage {
+    pub kept: usize,
+    /// They started without their drop-in, and systemd has not been reloaded since.
+    pub awaiting_reload: usize,
+    pub without_scope: usize,
+}

@@ -14,6 +14,11 @@ pub const ROLLOUT: &str = "criscope.io/rollout";
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 pub const REVISION_HASH: &str = "controller-revision-hash";
 pub const SANDBOX_CHECKS: &str = "criscope.io/sandbox-checks";
+pub const EARLY_IP: &str = "criscope.io/early-ip";
+/// kubelet sets it: `api`, or where a static pod came from.
+pub const CONFIG_SOURCE: &str = "kubernetes.io/config.source";
+/// On a container, in seconds.
+pub const GRACE_PERIOD: &str = "io.kubernetes.pod.terminationGracePeriod";
 /// A label on the pod of a KubeVirt virtual machine.
 pub const KUBEVIRT: &str = "kubevirt.io";
 /// In containerd's verbose `Status`.
@@ -27,6 +32,9 @@ const KNOWN: &[&str] = &[
     POD_TEMPLATE_HASH,
     REVISION_HASH,
     SANDBOX_CHECKS,
+    EARLY_IP,
+    CONFIG_SOURCE,
+    GRACE_PERIOD,
     KUBEVIRT,
     CNI_CONFIG,
 ];

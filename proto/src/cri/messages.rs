@@ -161,6 +161,8 @@ pub struct ContainerConfig {
     pub image: Option<ImageSpec>,
     #[prost(message, repeated, tag = "10")]
     pub annotations: Vec<Entry>,
+    #[prost(int32, tag = "18")]
+    pub stop_signal: i32,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -38,12 +38,12 @@ sandboxChecks:
   unhealthyThreshold: 30%     # the share of broken sandboxes that is the node's problem
   nodeCondition: true         # whether to write SandboxNetworkProblem
 
-## gracePeriods and earlyPodIP, here and under a handler, are checked but have no effect in this version.
-# gracePeriods:
-#   enabled: true
-#   max: 10m
-# earlyPodIP:
-#   mode: auto                # or always, or never
+gracePeriods:
+  enabled: true               # whether pods keep their grace periods at a reboot
+  max: 10m                    # the longest that one container can hold a reboot up
+
+earlyPodIP:
+  mode: auto                  # for pods with a postStart hook; or always, or never
 
 ## Overrides for the pods of a RuntimeClass handler.
 runtimeHandlers:

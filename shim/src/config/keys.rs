@@ -15,6 +15,7 @@ const EXPORTER_LIMIT: usize = 8;
 const HEADER_LIMIT: usize = 64;
 const PERIOD: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(720);
 const TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(1);
+const FORCED_SHUTDOWN: Duration = Duration::from_mins(30);
 
 const PROTOCOLS: &[(&str, Protocol)] =
     &[("otlp-grpc", Protocol::OtlpGrpc), ("otlp-http", Protocol::OtlpHttp), ("zipkin", Protocol::Zipkin)];
@@ -31,18 +32,11 @@ pub fn read(root: Field) -> Config {
         metrics: table.key("metrics").table(metrics),
         tracing: table.key("tracing").table(tracing),
         sandbox_checks: table.key("sandboxChecks").table(sandbox_checks),
-        grace_periods: without_effect(table.key("gracePeriods")).table(grace_periods),
+        grace_periods: table.key("gracePeriods").table(grace_periods),
         early_pod_ip: EarlyPodIp { mode: early_ip_mode(table).unwrap_or_default() },
         runtime_handlers: handlers(table.key("runtimeHandlers")),
         warnings: Vec::new(),
     })
-}
-
-fn without_effect(field: Field) -> Field {
-    if field.is_set() {
-        field.warn("has no effect in this version");
-    }
-    field
 }
 
 fn metrics(table: &mut Table) -> Metrics {
@@ -124,14 +118,16 @@ fn sandbox_checks(table: &mut Table) -> SandboxChecks {
 
 fn grace_periods(table: &mut Table) -> GracePeriods {
     let default = GracePeriods::default();
-    GracePeriods {
-        enabled: table.key("enabled").read(boolean).unwrap_or(default.enabled),
-        max: table.key("max").read(duration(PERIOD)).unwrap_or(default.max),
+    let (enabled, field) = (table.key("enabled").read(boolean).unwrap_or(default.enabled), table.key("max"));
+    let max = field.read(duration(PERIOD)).unwrap_or(default.max);
+    if max >= FORCED_SHUTDOWN {
+        field.warn("systemd forces a shutdown after 30m, whatever is still running");
     }
+    GracePeriods { enabled, max }
 }
 
 fn early_ip_mode(parent: &mut Table) -> Option<EarlyIpMode> {
-    without_effect(parent.key("earlyPodIP")).table(|table| table.key("mode").read(one_of(MODES)))
+    parent.key("earlyPodIP").table(|table| table.key("mode").read(one_of(MODES)))
 }
 
 fn handlers(field: Field) -> BTreeMap<String, HandlerOverrides> {
@@ -145,7 +141,8 @@ fn overrides(table: &mut Table) -> HandlerOverrides {
             action: table.key("action").read(one_of(ACTIONS)),
             host_side_only: table.key("hostSideOnly").read(boolean),
         }),
-        grace_periods: without_effect(table.key("gracePeriods"))
+        grace_periods: table
+            .key("gracePeriods")
             .table(|table| GracePeriodOverrides { enabled: table.key("enabled").read(boolean) }),
         early_pod_ip: EarlyPodIpOverrides { mode: early_ip_mode(table) },
     }

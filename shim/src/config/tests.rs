@@ -77,7 +77,7 @@ fn every_example_reaches_its_setting_and_absent_features_warn() {
     assert_eq!(exporter.headers["authorization"], "Bearer TOKEN");
     assert_eq!(exporter.tls.key_file, Some("/etc/criscope/client-key.pem".into()));
     assert_eq!(config.runtime_handlers["kata"].sandbox_checks.host_side_only, Some(true));
-    assert_eq!(config.warnings.iter().filter(|line| line.ends_with("no effect in this version")).count(), 4);
+    assert_eq!(config.warnings, [""; 0]);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The features, one folder each. They see calls through [`Hook`] and pods through [`PodIndex`], and never import
 //! each other.
 
+mod early_ip;
+pub mod grace_periods;
 mod metrics;
 pub mod sandbox_checks;
 mod tap;
@@ -40,6 +42,8 @@ const FEATURES: &[(&str, Start)] = &[
     ("tap", tap::start),
     ("tracing", tracing::start),
     ("sandboxChecks", sandbox_checks::start),
+    ("gracePeriods", grace_periods::start),
+    ("earlyPodIP", early_ip::start),
 ];
 
 trait Feature: Hook {

@@ -42,6 +42,10 @@ impl PodIndex {
         self.state.lock().containers.values().cloned().collect()
     }
 
+    pub fn has_container(&self, id: &str) -> bool {
+        self.state.lock().containers.contains_key(id)
+    }
+
     /// Until this is true, something missing from the index may well exist.
     pub fn is_synced(&self) -> bool {
         self.state.lock().synced

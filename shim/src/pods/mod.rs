@@ -117,6 +117,10 @@ pub struct Container {
     /// How many times kubelet has restarted it.
     pub attempt: u32,
     pub image: String,
+    /// The image as the runtime knows it. A name can move to another image.
+    pub image_id: String,
+    /// As CRI numbers it; 0 for the image's own. Lists leave it out.
+    pub stop_signal: i32,
     pub state: ContainerState,
     pub created: Timestamp,
     pub annotations: Vec<Entry>,

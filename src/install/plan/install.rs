@@ -31,7 +31,8 @@ impl Plan {
         let settled = phase == Some(Phase::Installed);
         let running = !root.live || (facts.shim_current && facts.kubelet_on_shim && facts.unit_on_shim);
         if settled && files.is_empty() && running && leftovers(root, &layout.prefix).is_empty() {
-            return Ok(plan);
+            plan.steps.extend(facts.containers_await_reload.then_some(Step::AdoptContainers));
+            return Ok(plan.with_warnings(root, &facts));
         }
         let reload_for_shim = !settled || changes(SOCKET_UNIT) || changes(SERVICE_UNIT);
         let repoint = changes(DROP_IN) || !facts.kubelet_on_shim || !facts.unit_on_shim;
@@ -74,6 +75,9 @@ impl Plan {
             ..done
         }));
         plan.steps.extend(to_drop.into_iter().map(Step::Remove));
+        // An upgrade needs no reload otherwise, and on a node with GPUs it should not come to need one.
+        let may_reload = root.live && (!platform::reload_takes_gpus(root) || plan.endangers_gpus(root));
+        plan.steps.extend(may_reload.then_some(Step::AdoptContainers));
         Ok(plan.with_warnings(root, &facts))
     }
 

@@ -40,7 +40,7 @@ impl Plan {
     /// Whether the plan would take GPUs from running containers.
     pub fn endangers_gpus(&self, root: &Root) -> bool {
         platform::reload_takes_gpus(root)
-            && self.steps.iter().any(|step| matches!(step, Step::Systemctl(DAEMON_RELOAD)))
+            && self.steps.iter().any(|step| matches!(step, Step::Systemctl(DAEMON_RELOAD) | Step::AdoptContainers))
     }
 
     fn with_warnings(mut self, root: &Root, facts: &Facts) -> Self {

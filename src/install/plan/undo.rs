@@ -29,7 +29,8 @@ impl Plan {
         }
         let units: Vec<_> =
             [SERVICE_UNIT, SOCKET_UNIT].into_iter().filter_map(|unit| remove(Path::new(unit))).collect();
-        let reload = root.live && (known.is_some() || !units.is_empty());
+        let reload = root.live && (known.is_some() || !units.is_empty() || facts.scope_settings);
+        plan.steps.extend((facts.scope_settings || facts.shim_loaded).then_some(Step::RemoveScopeSettings));
         plan.steps.extend(units);
         plan.steps.extend(reload.then_some(Step::Systemctl(DAEMON_RELOAD)));
         plan.steps.extend(root.live.then_some(Step::ClearCondition));

@@ -91,10 +91,20 @@ impl Lab {
         self.hub(&["sh", "-c", &format!("pkill -{signal} --ns $$ --nslist net kube-apiserver")]).ok();
     }
 
-    pub fn reboot(&self, node: &Node) {
+    /// Returns how long the node took to go down.
+    pub fn reboot(&self, node: &Node) -> std::time::Duration {
+        let started = std::time::Instant::now();
         node.on(&["systemctl", "poweroff"]);
-        wait_for("the node to power off", secs(120), || node.init().is_none());
+        wait_for("the node to power off", secs(200), || node.init().is_none());
+        let took = started.elapsed();
         Output::of(script(&["boot", &node.name])).ok();
+        took
+    }
+
+    /// What everyone but the admin has asked of the API server.
+    pub fn audit_log(&self) -> Vec<Value> {
+        let log = std::fs::read_to_string(state_dir().join("audit.log")).unwrap();
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
     /// Applies pods, or any objects as JSON.

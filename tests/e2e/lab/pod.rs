@@ -58,6 +58,16 @@ impl Pod {
         )
     }
 
+    pub fn post_start(self, script: &str) -> Self {
+        self.container("lifecycle", json!({"postStart": {"exec": {"command": ["sh", "-c", script]}}}))
+    }
+
+    /// Shows the node's `/root/log` at `/log`.
+    pub fn with_log(self) -> Self {
+        self.spec("volumes", json!([{"name": "log", "hostPath": {"path": "/root/log", "type": "DirectoryOrCreate"}}]))
+            .container("volumeMounts", json!([{"name": "log", "mountPath": "/log"}]))
+    }
+
     /// Names an image on a closed port of the node, so that the pull fails at once.
     pub fn unpullable(self) -> Self {
         self.container("image", "127.0.0.1:1/missing:1")

@@ -12,7 +12,7 @@ const RECREATE: &str = "sandboxChecks: {action: recreate}";
 const CONFLIST: &str = "/etc/cni/net.d/10-lab.conflist";
 
 /// A network of both families, with portmap and bandwidth chained.
-fn network(plugin: &str, version: &str) -> Value {
+pub fn network(plugin: &str, version: &str) -> Value {
     let ipam = json!({"type": "host-local", "routes": [{"dst": "0.0.0.0/0"}, {"dst": "::/0"}],
         "ranges": [[{"subnet": "10.244.1.0/24"}], [{"subnet": "fd00:10:244:1::/64"}]]});
     json!({"cniVersion": version, "name": "lab", "plugins": [
@@ -23,7 +23,7 @@ fn network(plugin: &str, version: &str) -> Value {
 }
 
 /// A restart, because containerd notices a new file only some time later.
-fn use_network(node: &Node, network: &Value) {
+pub fn use_network(node: &Node, network: &Value) {
     node.write(CONFLIST, &network.to_string());
     node.sh("systemctl restart containerd");
 }

@@ -10,10 +10,8 @@ fn a_broken_pod_is_recreated_unless_that_would_do_harm() {
     let node = lab.node(1);
     use_network(&node, &network("bridge", "1.0.0"));
     let node = node.with_config(RECREATE).with_shim();
-    let volume = json!([{"name": "log", "hostPath": {"path": "/root/log", "type": "DirectoryOrCreate"}}]);
     let graceful = Pod::new("graceful", &node)
-        .spec("volumes", volume)
-        .container("volumeMounts", json!([{"name": "log", "mountPath": "/log"}]))
+        .with_log()
         .container("lifecycle", json!({"preStop": {"exec": {"command": ["sh", "-c", "echo preStop >>/log/it"]}}}))
         .script("trap 'sleep 3; echo finished >>/log/it; exit' TERM");
     let budget = |minimum: u32| {

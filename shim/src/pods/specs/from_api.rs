@@ -22,6 +22,7 @@ pub type ApiPod = Object<ApiSpec, ApiStatus>;
 pub struct ApiSpec {
     restart_policy: RestartPolicy,
     termination_grace_period_seconds: Option<i64>,
+    priority: i32,
     init_containers: Vec<ApiContainer>,
     containers: Vec<ApiContainer>,
 }
@@ -49,6 +50,8 @@ enum ApiHook {
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiStatus {
     phase: PodPhase,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
     conditions: Vec<k8s_openapi::api::core::v1::PodCondition>,
     init_container_statuses: Vec<ApiContainerStatus>,
     container_statuses: Vec<ApiContainerStatus>,
@@ -100,8 +103,10 @@ impl PodSpec {
             grace_period: SignedDuration::from_secs(
                 spec.termination_grace_period_seconds.unwrap_or(30).clamp(0, LONGEST_GRACE),
             ),
+            priority: spec.priority,
             containers: init.chain(spec.containers.iter().map(|main| container(main, false))).collect(),
             phase: status.phase,
+            has_ip: !status.pod_ip.is_empty(),
             ready: condition("ContainersReady").is_some(),
             deleting: metadata.deletion_timestamp.is_some(),
         }

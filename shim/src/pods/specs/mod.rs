@@ -37,8 +37,10 @@ pub struct PodSpec {
     /// Whether neither the pod nor any of its main containers has a policy other than `Always`.
     pub always_restarts: bool,
     pub grace_period: SignedDuration,
+    pub priority: i32,
     pub containers: Vec<ContainerSpec>,
     pub phase: PodPhase,
+    pub has_ip: bool,
     pub ready: bool,
     pub deleting: bool,
 }
