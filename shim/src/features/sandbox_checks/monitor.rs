@@ -32,6 +32,13 @@ const WHILE_SUSPECT: Duration = Duration::from_secs(1);
 const WHILE_BROKEN: Duration = Duration::from_secs(10);
 /// A shim that starts on a full node runs its plugins over this long.
 const FIRST_ROUND: Duration = Duration::from_secs(60);
+/// One CHECK costs about six kernel examinations, so past this many sandboxes the timer runs it no faster.
+const CHECKS_PER_INTERVAL: f64 = 40.0;
+
+/// How many intervals pass between two runs of a sandbox's plugins by the timer.
+fn plugin_rounds(sandboxes: usize) -> f64 {
+    (sandboxes as f64 / CHECKS_PER_INTERVAL).max(1.0)
+}
 
 impl Watched {
     pub(super) fn status_asked(&mut self) {
@@ -60,9 +67,11 @@ impl SandboxChecks {
                 Ok(()) = changes.changed() => self.reconcile(),
                 Ok(()) = config.changed() => {
                     self.reconcile();
-                    for watched in self.state.lock().watched.values_mut() {
+                    let mut state = self.state.lock();
+                    let rounds = plugin_rounds(state.watched.len());
+                    for watched in state.watched.values_mut() {
                         watched.kernel.request(AFTER_EVENT, KERNEL_SPACING);
-                        watched.plugins.request(self.next_round(), PLUGIN_SPACING);
+                        watched.plugins.request(self.next_round().mul_f64(rounds), PLUGIN_SPACING);
                     }
                 }
             }
@@ -233,13 +242,14 @@ impl SandboxChecks {
             self.cx.pods.sandbox(sandbox.id.as_str()).is_some_and(|sandbox| sandbox.state == SandboxState::Ready);
         let mut state = self.state.lock();
         let State { watched, repairs, .. } = &mut *state;
+        let rounds = if from_kernel { 1.0 } else { plugin_rounds(watched.len()) };
         let Some(watched) = watched.get_mut(&sandbox.id).filter(|_| is_ready) else { return };
         let lane = if from_kernel { &mut watched.kernel } else { &mut watched.plugins };
         if lane.last.is_some_and(|newer| newer > began) {
             return;
         }
         lane.last = Some(began);
-        lane.request(self.next_round(), Duration::ZERO);
+        lane.request(self.next_round().mul_f64(rounds), Duration::ZERO);
         // Without the runtime's word, what looks like a fault may be a teardown, so the last verdict stands.
         let Ok(Circumstances::Running { owns_namespace }) = circumstances else {
             return lane.request(PLUGIN_SPACING, Duration::ZERO);
@@ -299,4 +309,9 @@ impl SandboxChecks {
         };
         Ok(checker::report(state.watched.values().filter_map(shown).collect()))
     }
+}
+
+#[test]
+fn the_timer_runs_no_more_plugins_on_a_full_node_than_on_one_of_forty_pods() {
+    assert_eq!([1, 40, 120, 1100].map(|sandboxes| sandboxes as f64 / plugin_rounds(sandboxes)), [1.0, 40.0, 40.0, 40.0]);
 }
