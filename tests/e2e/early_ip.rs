@@ -21,7 +21,7 @@ fn enforce(lab: &Lab, node: &Node) -> Vec<Value> {
     let pods = items(&lab.get("pods")["items"]).to_vec();
     let ips: Vec<_> = pods.iter().filter_map(|pod| pod["status"]["podIP"].as_str()).collect();
     if !ips.is_empty() {
-        node.sh(&format!("nft 'add element ip policy known {{ {} }}'", ips.join(", ")));
+        node.sh(&format!("nft 'add element ip engine known {{ {} }}'", ips.join(", ")));
     }
     pods
 }
@@ -40,9 +40,9 @@ fn a_hook_that_waits_for_a_policy_engine_hangs_without_the_shim_and_ends_with_it
     let lab = Lab::up(1);
     let node = lab.node(1);
     use_network(&node, &network("bridge", "1.0.0"));
-    node.sh("nft 'add table ip policy; add set ip policy known { type ipv4_addr; }
-             add chain ip policy out { type filter hook forward priority 0; }
-             add rule ip policy out ip saddr 10.244.1.0/24 ip saddr != @known drop'");
+    node.sh("nft 'add table ip engine; add set ip engine known { type ipv4_addr; }
+             add chain ip engine out { type filter hook forward priority 0; }
+             add rule ip engine out ip saddr 10.244.1.0/24 ip saddr != @known drop'");
     let pod = |name: &str| Pod::new(name, &lab.node(1)).post_start(WAITS_FOR_NETWORK);
 
     let tries = "until ping -c1 -W1 198.18.0.1; do echo >>/log/tries; done";
@@ -51,7 +51,7 @@ fn a_hook_that_waits_for_a_policy_engine_hangs_without_the_shim_and_ends_with_it
         assert_eq!(enforce(&lab, &node)[0]["status"]["podIP"], Value::Null);
         node.sh("cat /root/log/tries || true").len() >= 5
     });
-    node.sh("nft 'add element ip policy known { 10.244.1.2 }'");
+    node.sh("nft 'add element ip engine known { 10.244.1.2 }'");
     lab.delete_pods();
 
     let node = node.with_shim();
@@ -71,7 +71,7 @@ fn a_hook_that_waits_for_a_policy_engine_hangs_without_the_shim_and_ends_with_it
     let (rounds, size) = if full() { (10, 20) } else { (1, 8) };
     let init = json!([{"name": "init", "image": "lab.test/busybox:1", "command": ["true"]}]);
     for round in 0..rounds {
-        node.sh("nft flush set ip policy known");
+        node.sh("nft flush set ip engine known");
         let kind = |n: usize| {
             let pod = pod(&format!("many-{round}-{n}")).spec("restartPolicy", ["Always", "Never"][n % 2]);
             if n % 4 < 2 { pod } else { pod.spec("initContainers", init.clone()) }
