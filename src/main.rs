@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Shows what happens between kubelet and the container runtime, and checks pods' networks.
+/// Shows what happens between kubelet and the container runtime, and checks the network within and across nodes.
 ///
 /// Exit status: 0 all is well, 1 a problem was found, 2 the command could not do its job.
 #[derive(Parser)]
@@ -46,6 +46,13 @@ enum Command {
     /// Restart a workload under one trace
     #[command(subcommand)]
     Rollout(commands::rollout::Command),
+    /// Show the cluster network's verdict: who is at fault, on which path, and what to do
+    Network(commands::network::Args),
+    /// Exit 0 only on fresh proof that every node's network works
+    Validate(commands::validate::Args),
+    /// The parts that the Helm chart runs
+    #[command(subcommand)]
+    Probes(commands::probes::Command),
 }
 
 fn main() -> ExitCode {
@@ -57,6 +64,9 @@ fn main() -> ExitCode {
         Command::Bypass(args) => commands::block_on(commands::bypass::run(args, &global)),
         Command::Config(command) => commands::config::run(command, &global),
         Command::Rollout(command) => commands::block_on(commands::rollout::run(command, &global)),
+        Command::Network(args) => commands::block_on(commands::network::run(args, &global)),
+        Command::Validate(args) => commands::block_on(commands::validate::run(args, &global)),
+        Command::Probes(command) => commands::block_on(commands::probes::run(command)),
         Command::Status => commands::block_on(commands::status::run(&global)),
         Command::Tap(args) => commands::block_on(commands::tap::run(args, &global)),
         Command::Trace(args) => commands::block_on(commands::trace::run(args, &global)),

@@ -17,6 +17,7 @@ const PREFIX_LIMIT: usize = 236;
 pub enum About {
     Node,
     Pod { namespace: String, name: String, uid: String },
+    ConfigMap { namespace: String, name: String, uid: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +35,7 @@ pub async fn post_event(client: &Client, node: &str, event: Event) -> Result<(),
         // kubelet gives a node's name as its uid, and `kubectl describe node` looks for that.
         About::Node => ("Node", None, node.to_owned(), node.to_owned()),
         About::Pod { namespace, name, uid } => ("Pod", Some(namespace), name, uid),
+        About::ConfigMap { namespace, name, uid } => ("ConfigMap", Some(namespace), name, uid),
     };
     let events = Api::namespaced(client.clone(), namespace.as_deref().unwrap_or("default"));
     let now = Timestamp::now();

@@ -6,7 +6,7 @@ mod error;
 pub mod events;
 
 pub use api::{NodeApi, Session};
-pub use conditions::{Condition, ConditionType, Heartbeat, remove_condition, write_condition};
+pub use conditions::{Condition, ConditionType, Heartbeat, remove_condition, update_condition, write_condition};
 pub use error::ApiError;
 pub use events::{About, Event, post_event};
 pub use {k8s_openapi, kube};

@@ -4,11 +4,14 @@ pub mod bypass;
 pub mod check;
 pub mod config;
 pub mod install;
+pub mod network;
+pub mod probes;
 pub mod rollout;
 pub mod shim;
 pub mod status;
 pub mod tap;
 pub mod trace;
+pub mod validate;
 
 use std::path::PathBuf;
 

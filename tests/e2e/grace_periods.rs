@@ -7,7 +7,8 @@ use crate::lab::{INSTALLER, Lab, Node, Pod, full, in_vm, secs, wait_for};
 /// Works for `seconds` after SIGTERM, and then notes whether it still reaches the hub.
 fn slow(name: &str, node: &Node, seconds: u64, grace: u64) -> Pod {
     // systemd goes on signalling for as long as it finds new processes, which may include the handler's own.
-    let work = format!("trap \"\" TERM; sleep {seconds}; ping -c1 -W5 198.18.0.1 && echo $(date +%s) >/log/{name}; exit");
+    let work =
+        format!("trap \"\" TERM; sleep {seconds}; ping -c1 -W5 198.18.0.1 && echo $(date +%s) >/log/{name}; exit");
     Pod::new(name, node).with_log().spec("terminationGracePeriodSeconds", grace).script(&format!("trap '{work}' TERM"))
 }
 

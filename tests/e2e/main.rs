@@ -11,6 +11,7 @@ mod install;
 mod lab;
 mod load;
 mod pods;
+mod probes;
 mod sandbox_checks;
 mod tracing;
 mod transparency;

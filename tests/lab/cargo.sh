@@ -31,6 +31,11 @@ ensure_cargo() {
 
 # cargo_executable NAME ARGS...: run a cargo build, and print the path of the program NAME that it made.
 cargo_executable() {
-  cargo "${@:2}" --message-format json-render-diagnostics |
+  cargo "$2" --message-format json-render-diagnostics "${@:3}" |
     jq -r --arg name "$1" 'select(.target.name == $name) | .executable // empty'
+}
+
+# static_criscope PROFILE: build a binary that needs no library, and print its path. Only the last step of a build differs.
+static_criscope() {
+  cargo_executable criscope rustc --locked --profile "$1" --bin criscope -- -C target-feature=+crt-static
 }

@@ -41,9 +41,18 @@ pub struct Condition {
 ///
 /// `Ok` means that the condition is written. If its Event fails, that is only logged.
 pub async fn write_condition(client: &Client, node: &str, condition: &Condition) -> Result<(), ApiError> {
+    update_condition(client, node, condition, read(client, node, condition.kind).await?).await
+}
+
+/// The same, for a caller that knows what the node has now.
+pub async fn update_condition(
+    client: &Client,
+    node: &str,
+    condition: &Condition,
+    before: Option<NodeCondition>,
+) -> Result<(), ApiError> {
     let Condition { kind, problem, reason, message } = condition;
     let status = if *problem { "True" } else { "False" };
-    let before = read(client, node, *kind).await?;
     let changed = before.as_ref().map_or(*problem, |before| before.status != status);
     let since = before.filter(|_| !changed).and_then(|before| before.last_transition_time);
     let now = Time(Timestamp::now());

@@ -1,6 +1,5 @@
 //! The shim's configuration file. It may hold secrets, so no message repeats a value or a line of it.
 
-mod duration;
 mod error;
 mod keys;
 mod settings;
@@ -14,7 +13,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-pub use duration::{BadDuration, parse_duration};
+pub use criscope_proto::duration::{BadDuration, parse_duration};
 pub use error::{ConfigError, Problem};
 pub use settings::*;
 

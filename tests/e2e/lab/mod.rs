@@ -1,5 +1,6 @@
 //! The tests' handle on `tests/lab/lab`. Helpers panic with what went wrong, so tests need not unwrap.
 
+mod chart;
 mod metrics;
 mod node;
 mod pod;
@@ -41,10 +42,16 @@ pub struct Lab {
 impl Lab {
     /// Starts stock nodes, without the shim.
     pub fn up(nodes: usize) -> Self {
+        Self::up_with(nodes, false)
+    }
+
+    pub fn up_with(nodes: usize, dual_stack: bool) -> Self {
         // Checked before the guard exists, which would take down a lab that is someone else's.
         assert!(!state_dir().exists(), "a lab is already up: run `tests/lab/lab down`");
         let lab = Self { nodes };
-        Output::of(script(&["up", &nodes.to_string()])).ok();
+        let mut up = script(&["up", &nodes.to_string()]);
+        up.envs(dual_stack.then_some(("LAB_DUAL_STACK", "1")));
+        Output::of(up).ok();
         lab
     }
 
@@ -167,6 +174,7 @@ impl Drop for Lab {
         let failed = std::thread::panicking();
         if failed {
             self.print_journals();
+            self.print_chart_logs();
         }
         let down = Output::of(script(&["down"]));
         // A second panic would abort the run and hide the first.

@@ -16,7 +16,7 @@ const ON_ANY_NETWORK: &[Fault] = &[
     ("host-rule", true, "ip rule add to ${IP%/*} prohibit", "no route to"),
     ("host-takes-address", true, "ip address add ${IP%/*}/32 dev lo", "node itself has taken"),
     ("eth0-down", true, "pod ip link set eth0 down", "eth0 is down"),
-    ("eth0-renamed", true, "pod ip link set eth0 down; pod ip link set eth0 name other up", "eth0 is gone"),
+    ("eth0-renamed", true, "pod ip link set eth0 down; pod ip link set eth0 name other up", "interface eth0 is"),
     ("address-gone", true, "pod ip address del $IP dev eth0", "is gone from eth0"),
     ("address6-gone", true, "pod ip address del $IP6 dev eth0", "address fd00"),
     ("default-gone", true, "pod ip route del default", "IPv4 default route is gone"),
@@ -168,14 +168,14 @@ fn in_a_vm_every_fault_is_found_on_a_bridge() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn in_a_vm_every_fault_is_found_on_ptp_with_old_plugins() {
-    catalogue("ptp", "1.1", "1.0.0", false);
+fn in_a_vm_every_fault_is_found_with_old_plugins() {
+    catalogue("bridge", "1.1", "1.0.0", false);
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn in_a_vm_every_fault_is_found_when_the_network_has_no_check() {
-    catalogue("bridge", "1.1", "0.3.1", false);
+    catalogue("ptp", "1.1", "0.3.1", false);
 }
 
 #[test]

@@ -313,5 +313,8 @@ impl SandboxChecks {
 
 #[test]
 fn the_timer_runs_no_more_plugins_on_a_full_node_than_on_one_of_forty_pods() {
-    assert_eq!([1, 40, 120, 1100].map(|sandboxes| sandboxes as f64 / plugin_rounds(sandboxes)), [1.0, 40.0, 40.0, 40.0]);
+    assert_eq!(
+        [1, 40, 120, 1100].map(|sandboxes| sandboxes as f64 / plugin_rounds(sandboxes)),
+        [1.0, 40.0, 40.0, 40.0]
+    );
 }

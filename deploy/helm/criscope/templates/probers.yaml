@@ -1,0 +1,78 @@
+{{- if .Values.probes.enabled }}
+{{- $keys := dict "agent" (list "agent.key" "coordinator.crt") "canary" (list "canary.key") }}
+{{- range $role := list "agent" "canary" }}
+{{- $own := get $.Values.probes $role }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "criscope.metadata" (list $ $role $role) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "criscope.selector" $role | nindent 6 }}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 20%}
+  template:
+    metadata:
+      labels:
+        {{- include "criscope.selector" $role | nindent 8 }}
+        # A mesh's proxy would answer in the network's place.
+        sidecar.istio.io/inject: "false"
+        istio.io/dataplane-mode: none
+      annotations:
+        linkerd.io/inject: disabled
+    spec:
+      {{- include "criscope.pod" $ | nindent 6 }}
+      {{- include "criscope.linux" $.Values.probes.nodeSelector | nindent 6 }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: criscope.io/probes, operator: NotIn, values: [disabled]}]
+      tolerations: {{ toJson $.Values.probes.tolerations }}
+      priorityClassName: {{ quote $own.priorityClassName }}
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 5
+      {{- if eq $role "agent" }}
+      hostNetwork: true
+      dnsPolicy: Default
+      {{- end }}
+      containers:
+        - name: {{ $role }}
+          {{- include "criscope.image" $ | nindent 10 }}
+          {{- include "criscope.unprivileged" $ | nindent 10 }}
+          args:
+            - probes
+            - {{ $role }}
+            {{- if eq $role "agent" }}
+            - {{ printf "--metrics=%s:9758" $.Values.metrics.host | quote }}
+          ports:
+            - {name: metrics, containerPort: 9758}
+            {{- end }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_IPS, valueFrom: {fieldRef: {fieldPath: status.podIPs}}}
+            {{- if $.Values.probes.caConfigMap }}
+            - {name: SSL_CERT_FILE, value: /authorities/ca.crt}
+            {{- end }}
+          resources: {{ toJson $own.resources }}
+          volumeMounts:
+            - {name: keys, mountPath: /keys, readOnly: true}
+            {{- if $.Values.probes.caConfigMap }}
+            - {name: authorities, mountPath: /authorities, readOnly: true}
+            {{- end }}
+      volumes:
+        # Naming the files keeps the other roles' keys out, and makes the pod wait until the coordinator has made them.
+        - name: keys
+          secret:
+            secretName: {{ include "criscope.keys" $ | quote }}
+            items:
+              {{- range concat (list "probe.key" "agent.crt" "canary.crt") (get $keys $role) }}
+              - {key: {{ . }}, path: {{ . }}}
+              {{- end }}
+        {{- with $.Values.probes.caConfigMap }}
+        - {name: authorities, configMap: {name: {{ quote . }}}}
+        {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,56 @@
+# Install one release in a cluster: the names and the host ports are fixed.
+
+image:
+  repository: localhost/criscope
+  tag: dev
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+metrics:
+  host: 0.0.0.0 # "[::]" in an IPv6 cluster
+
+probes:
+  enabled: true
+  # Linux nodes with these labels are probed, unless they are labelled criscope.io/probes=disabled.
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+  # Whether to write NodeNetworkProblem, and whether to taint a blamed node criscope.io/network-problem:NoSchedule.
+  nodeCondition: true
+  taint: false
+  # The label by which the page groups nodes.
+  groupBy: topology.kubernetes.io/zone
+  # A pattern switches off every path whose name has all its parts: node-to-node/udp, ipv6, node-port, dns.
+  disabledPaths: []
+  # - {name: egress, tcp: "example.com:443"}
+  # - {name: gateway, http: "https://gateway.example/healthz", from: node}
+  # - {name: upstream, dns: example.com}
+  # - {name: payments, serviceImport: shop/payments}
+  targets: []
+  # A ConfigMap whose ca.crt holds the authorities of https targets, in place of the public ones.
+  caConfigMap: ""
+  # How often one canary in the cluster is replaced. "" for never.
+  recycleCanaryEvery: 1m
+  # A Secret of your own with the keys. By default the coordinator makes them.
+  keysSecret: ""
+  networkPolicy: true
+  coordinator:
+    replicas: 2
+    priorityClassName: ""
+    nodeSelector: {}
+    tolerations:
+      - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      - {key: criscope.io/network-problem, operator: Exists}
+    resources:
+      requests: {cpu: 20m, memory: 64Mi}
+      limits: {memory: 512Mi}
+  agent:
+    priorityClassName: ""
+    resources:
+      requests: {cpu: 10m, memory: 16Mi}
+      limits: {memory: 64Mi}
+  canary:
+    priorityClassName: ""
+    resources:
+      requests: {cpu: 10m, memory: 16Mi}
+      limits: {memory: 64Mi}

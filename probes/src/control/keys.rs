@@ -1,0 +1,122 @@
+//! The cluster's keys. Each role has a certificate of its own, and trusts only that of the role that it talks to, so a
+//! canary's key cannot give orders, and an agent's cannot give them to another agent.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use ring::hmac;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+const PROBE_KEY: &str = "probe.key";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Coordinator,
+    Agent,
+    Canary,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        ["coordinator", "agent", "canary"][self as usize]
+    }
+
+    pub fn server_name(self) -> ServerName<'static> {
+        ServerName::try_from(self.name()).expect("a role's name is a valid host name")
+    }
+}
+
+/// It names the file, and never quotes it.
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error("the keys have no usable {0}")]
+    Unusable(String),
+    #[error("cannot make keys")]
+    Generation,
+}
+
+/// Files by name, as in the Secret.
+#[derive(Clone, Default, PartialEq)]
+pub struct Keys(pub BTreeMap<String, Vec<u8>>);
+
+impl Keys {
+    pub fn generate() -> Result<Self, KeyError> {
+        let mut files = BTreeMap::new();
+        for role in [Role::Coordinator, Role::Agent, Role::Canary].map(Role::name) {
+            let made = rcgen::generate_simple_self_signed([role.into()]).map_err(|_| KeyError::Generation)?;
+            files.insert(format!("{role}.crt"), made.cert.pem().into());
+            files.insert(format!("{role}.key"), made.signing_key.serialize_pem().into());
+        }
+        let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
+        files.insert(PROBE_KEY.into(), random.map_err(|_| KeyError::Generation)?.expose().into());
+        Ok(Self(files))
+    }
+
+    /// What is missing shows when it is needed.
+    pub fn read(dir: &Path) -> Self {
+        let file =
+            |entry: std::fs::DirEntry| Some((entry.file_name().into_string().ok()?, std::fs::read(entry.path()).ok()?));
+        Self(std::fs::read_dir(dir).into_iter().flatten().flatten().filter_map(file).collect())
+    }
+
+    fn parse<T>(&self, name: String, parse: impl FnOnce(&[u8]) -> Option<T>) -> Result<T, KeyError> {
+        self.0.get(&name).and_then(|content| parse(content)).ok_or(KeyError::Unusable(name))
+    }
+
+    fn certificate(&self, role: Role) -> Result<CertificateDer<'static>, KeyError> {
+        self.parse(format!("{}.crt", role.name()), |pem| CertificateDer::from_pem_slice(pem).ok())
+    }
+
+    fn key(&self, role: Role) -> Result<PrivateKeyDer<'static>, KeyError> {
+        self.parse(format!("{}.key", role.name()), |pem| PrivateKeyDer::from_pem_slice(pem).ok())
+    }
+
+    fn only(&self, role: Role) -> Result<RootCertStore, KeyError> {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.certificate(role)?).map_err(|_| unusable(role, "crt"))?;
+        Ok(roots)
+    }
+
+    pub fn probe_key(&self) -> Result<hmac::Key, KeyError> {
+        self.parse(PROBE_KEY.into(), |key| (key.len() >= 16).then(|| hmac::Key::new(hmac::HMAC_SHA256, key)))
+    }
+
+    pub fn acceptor(&self, own: Role, client: Role) -> Result<TlsAcceptor, KeyError> {
+        let verifier = WebPkiClientVerifier::builder_with_provider(self.only(client)?.into(), provider()).build();
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect(USABLE)
+            .with_client_cert_verifier(verifier.map_err(|_| unusable(client, "crt"))?);
+        let config = config.with_single_cert(vec![self.certificate(own)?], self.key(own)?);
+        let mut config = config.map_err(|_| unusable(own, "key"))?;
+        config.send_tls13_tickets = 0;
+        Ok(Arc::new(config).into())
+    }
+
+    pub fn connector(&self, own: Role, server: Role) -> Result<TlsConnector, KeyError> {
+        let config = trusting(self.only(server)?);
+        let config = config.with_client_auth_cert(vec![self.certificate(own)?], self.key(own)?);
+        Ok(Arc::new(config.map_err(|_| unusable(own, "key"))?).into())
+    }
+}
+
+const USABLE: &str = "ring has cipher suites for the default versions";
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but the alternative needs a C library")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+pub(crate) fn trusting(roots: RootCertStore) -> rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert> {
+    let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    config.expect(USABLE).with_root_certificates(roots)
+}
+
+fn unusable(role: Role, extension: &str) -> KeyError {
+    KeyError::Unusable(format!("{}.{extension}", role.name()))
+}

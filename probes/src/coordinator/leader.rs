@@ -1,0 +1,203 @@
+//! One term of leadership: what it knows, and the loop that judges.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use criscope_proto::probes::control::Name;
+use criscope_proto::probes::report::Report;
+use criscope_report::k8s_openapi::ByteString;
+use criscope_report::k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use criscope_report::kube::api::PostParams;
+use criscope_report::kube::{Api, Client};
+use parking_lot::Mutex;
+use tokio::time::sleep;
+use tokio_rustls::TlsConnector;
+
+use super::discovery::{ApiService, Service};
+use super::election::{Election, Term};
+use super::inventory::{ApiNode, ApiPod, Node, Pod};
+use super::links::Link;
+use super::watch::{Watched, resource};
+use super::{COMPONENT, Complaint, Config, Latest, OUR_PODS, bounded, store};
+use crate::control::{Keys, Role};
+use crate::judge::{Clock, Evidence, Judge};
+use crate::plan::checks::Services;
+use crate::{Millis, millis, now};
+
+/// With most agents silent for this long, the fault may be this node's, and only another coordinator could see that.
+const MINORITY_LIMIT: Millis = 3000;
+
+pub struct Leader {
+    pub client: Client,
+    pub namespace: String,
+    pub config: Arc<Config>,
+    pub election: Arc<Election>,
+    pub latest: Arc<Latest>,
+    pub term: i32,
+    /// Read once, so that one time in the API is always the same moment.
+    pub clock: Clock,
+    pub connector: Mutex<TlsConnector>,
+    pub state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub nodes: Watched<Node>,
+    pub pods: Watched<Pod>,
+    pub services: Watched<Service>,
+    pub imports: BTreeMap<String, Service>,
+    /// By the pod's UID.
+    pub canary_errors: HashMap<String, String>,
+    pub has_backends: bool,
+    /// Whether any of the above has changed since the plan was made, and whether there is one.
+    pub changed: bool,
+    pub planned: bool,
+    pub to_probe: Services,
+    pub notes: Vec<String>,
+    pub links: HashMap<Name, Link>,
+    pub last_link_error: Option<String>,
+    pub evidence: Evidence,
+    pub judge: Judge,
+}
+
+/// Each link's task holds the leader, so the links have to be dropped for the term to end.
+struct Serving(Arc<Leader>);
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.0.state.lock().links.clear();
+    }
+}
+
+impl Leader {
+    /// Returns to give up the Lease.
+    pub async fn lead(
+        client: &Client,
+        namespace: &str,
+        config: &Arc<Config>,
+        election: &Arc<Election>,
+        latest: &Arc<Latest>,
+        term: &Term,
+    ) {
+        let secrets = Api::namespaced(client.clone(), namespace);
+        let mut complaint = Complaint::about("cannot start leading");
+        let (connector, report) = loop {
+            let start =
+                async { Ok::<_, String>((connector(&secrets, config).await?, last_report(client, namespace).await?)) };
+            match complaint.check(start.await) {
+                Some(started) => break started,
+                None => sleep(millis(1000)).await,
+            }
+        };
+        let clock = Clock::read();
+        let judge = report.as_ref().map_or_else(|| Judge::new(clock.now), |report| Judge::restore(report, clock));
+        let (verdict, state) =
+            (judge.verdict(), State { evidence: Evidence::new(config.lanes()), judge, ..State::default() });
+        drop(report);
+        let Serving(this) = &Serving(Arc::new(Self {
+            client: client.clone(),
+            namespace: namespace.into(),
+            config: config.clone(),
+            election: election.clone(),
+            latest: latest.clone(),
+            term: term.number,
+            clock,
+            connector: Mutex::new(connector),
+            state: Mutex::new(state),
+        }));
+        let core = |kind| resource("", "v1", kind);
+        let probers = format!("{OUR_PODS},{COMPONENT} in (agent,canary)");
+        let chores = async {
+            tokio::join!(
+                this.follow(Api::<ApiNode>::all_with(client.clone(), &core("Node")), ""),
+                this.follow(Api::<ApiPod>::namespaced_with(client.clone(), namespace, &core("Pod")), &probers),
+                this.follow(Api::<ApiService>::all_with(client.clone(), &core("Service")), ""),
+                this.follow_imports(),
+                this.follow_heartbeats(),
+                this.follow_keys(&secrets),
+                this.keep_backends(),
+                this.recycle_canaries(),
+                this.keep_marks(),
+                this.keep_report(verdict),
+            )
+        };
+        tokio::select! {
+            _ = Box::pin(chores) => {}
+            () = this.keep_judging(!term.handed_over) => {}
+        }
+    }
+
+    /// Two coordinators that both hear few agents do not pass the Lease to and fro: one that was handed it keeps it.
+    async fn keep_judging(self: &Arc<Self>, mut may_step_down: bool) {
+        let mut majority_due = None;
+        loop {
+            let Some((heard, all)) = self.judge() else {
+                sleep(millis(100)).await;
+                continue;
+            };
+            if 2 * heard >= all || all < 3 {
+                (may_step_down, majority_due) = (may_step_down || all >= 3, None);
+            } else if now() > *majority_due.get_or_insert(now() + MINORITY_LIMIT + 2 * all as Millis)
+                && may_step_down
+                && self.election.is_sure()
+            {
+                return;
+            }
+            sleep(millis((all as Millis / 5).clamp(250, 1000))).await;
+        }
+    }
+
+    /// Returns how many agents are heard, and how many there are.
+    fn judge(self: &Arc<Self>) -> Option<(usize, usize)> {
+        let state = &mut *self.state.lock();
+        (state.nodes.synced && state.pods.synced && state.services.synced).then_some(())?;
+        if std::mem::take(&mut state.changed) {
+            state.evidence.set_members(state.facts(), now());
+            (state.to_probe, state.notes) = self.services(state);
+            self.relink(state);
+            state.planned = true;
+        }
+        let (State { evidence, judge, links, .. }, now) = (state, now());
+        for (id, probes) in judge.step(evidence, now) {
+            links
+                .get_mut(evidence.members()[id].name())
+                .into_iter()
+                .zip([probes])
+                .for_each(|(link, probes)| link.hurry(probes));
+        }
+        let active = (0..evidence.members().len()).filter(|id| evidence.members()[*id].takes_part());
+        Some((active.clone().filter(|id| !evidence.is_silent(*id, now)).count(), active.count()))
+    }
+
+    async fn follow_keys(&self, secrets: &Api<Secret>) {
+        let mut complaint = Complaint::about("cannot read the keys again");
+        loop {
+            sleep(millis(30_000)).await;
+            complaint
+                .check(connector(secrets, &self.config).await)
+                .into_iter()
+                .for_each(|new| *self.connector.lock() = new);
+        }
+    }
+}
+
+/// Fills the Secret if it is empty. Keys that a template made would change at every GitOps sync.
+async fn connector(secrets: &Api<Secret>, config: &Config) -> Result<TlsConnector, String> {
+    let failed = |error: &dyn std::fmt::Display| format!("Secret {}: {error}", config.keys_secret);
+    let mut secret = bounded(secrets.get(&config.keys_secret)).await.map_err(|error| failed(&error))?;
+    if secret.data.as_ref().is_none_or(BTreeMap::is_empty) {
+        let Keys(files) = Keys::generate().map_err(|error| failed(&error))?;
+        secret.data = Some(files.into_iter().map(|(name, content)| (name, ByteString(content))).collect());
+        bounded(secrets.replace(&config.keys_secret, &PostParams::default(), &secret))
+            .await
+            .map_err(|error| failed(&error))?;
+    }
+    let keys = Keys(secret.data.into_iter().flatten().map(|(name, content)| (name, content.0)).collect());
+    keys.connector(Role::Coordinator, Role::Agent).map_err(|error| failed(&error))
+}
+
+async fn last_report(client: &Client, namespace: &str) -> Result<Option<Report>, String> {
+    let map = bounded(Api::<ConfigMap>::namespaced(client.clone(), namespace).get(store::NAME)).await;
+    let report = store::read(&map.map_err(|error| format!("ConfigMap {}: {error}", store::NAME))?);
+    Ok(Complaint::about("starting a new report").check(report).flatten())
+}

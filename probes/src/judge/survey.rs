@@ -1,0 +1,96 @@
+//! One pass over all the evidence, summed up for each node.
+
+use criscope_proto::probes::{Lanes, Side};
+
+use super::reading::{Reader, Reading};
+use crate::Millis;
+
+/// For this long after a node's trouble began, older good news of it is not believed.
+pub const RECENT: Millis = 60_000;
+pub const IN: usize = 0;
+pub const OUT: usize = 1;
+
+#[derive(Clone, Default)]
+pub struct Summary {
+    /// By direction, with other nodes.
+    pub up: [Lanes; 2],
+    pub down: [Lanes; 2],
+    /// The lanes that it is to probe.
+    pub expected: Lanes,
+    /// Between its own two sides.
+    pub down_locally: Lanes,
+    /// When its recent trouble began.
+    pub trouble: Option<Millis>,
+    /// The oldest of the latest successes of the probes from and to it.
+    pub proved: Option<Millis>,
+    /// Probes sent and lost, with each peer.
+    pub traffic: Vec<(usize, f32, f32)>,
+}
+
+impl Summary {
+    pub fn failing(&self) -> Lanes {
+        (self.down[IN] - self.up[IN]) | (self.down[OUT] - self.up[OUT]) | self.down_locally
+    }
+
+    pub fn untested(&self) -> Lanes {
+        self.expected - self.up[OUT] - self.down[OUT] - self.down_locally
+    }
+
+    fn add_traffic(&mut self, peer: usize, sent: f32, lost: f32) {
+        match self.traffic.iter_mut().find(|(known, ..)| *known == peer) {
+            Some(known) => *known = (peer, known.1 + sent, known.2 + lost),
+            None => self.traffic.push((peer, sent, lost)),
+        }
+    }
+}
+
+fn earliest(known: &mut Option<Millis>, time: Millis) {
+    *known = Some(known.map_or(time, |known| known.min(time)));
+}
+
+pub fn survey(reader: &Reader<'_>) -> Vec<Summary> {
+    let (members, worked, now) = (reader.evidence.members(), reader.worked, reader.now);
+    let mut all = vec![Summary::default(); members.len()];
+    let alone = members.iter().filter(|member| member.takes_part()).count() == 1;
+    for (from, member) in members.iter().enumerate() {
+        if reader.evidence.is_silent(from, now) && now - member.heard < RECENT {
+            earliest(&mut all[from].trouble, member.heard);
+        }
+        for link in &member.links {
+            let (mut up, mut down, mut trouble, mut proved) = (Lanes::default(), Lanes::default(), None, None);
+            for lane in link.lanes.iter() {
+                let (edge, reading) = (&link.edges[lane.index()], reader.read(from, link, lane));
+                match reading {
+                    Some(Reading::Up) => up.add(lane),
+                    Some(Reading::Down) => down.add(lane),
+                    _ => {}
+                }
+                if reading == Some(Reading::Down) && worked.has(lane) && now - edge.since < RECENT {
+                    earliest(&mut trouble, edge.since);
+                }
+                let both_live = reader.is_live(from, lane.from()) && reader.is_live(link.to, lane.to());
+                if link.planned && worked.has(lane) && both_live {
+                    earliest(&mut proved, edge.passed);
+                }
+            }
+            if link.to == from {
+                all[from].down_locally = down;
+                (up, down) = (if alone { up } else { Lanes::default() }, Lanes::default());
+            }
+            if link.planned && (link.to != from || alone) {
+                all[from].expected = all[from].expected | link.lanes;
+            }
+            for (id, peer, direction) in [(from, link.to, OUT), (link.to, from, IN)] {
+                let summary = &mut all[id];
+                (summary.up[direction], summary.down[direction]) =
+                    (summary.up[direction] | up, summary.down[direction] | down);
+                trouble.into_iter().for_each(|since| earliest(&mut summary.trouble, since));
+                proved.into_iter().for_each(|passed| earliest(&mut summary.proved, passed));
+                if link.planned && id != peer && reader.is_live(from, Side::Node) && (down & worked).is_empty() {
+                    summary.add_traffic(peer, link.sent, link.lost);
+                }
+            }
+        }
+    }
+    all
+}

@@ -1,0 +1,203 @@
+//! From the findings on each lane to one verdict on the cluster.
+
+use std::collections::BTreeMap;
+
+use criscope_proto::probes::control::{Name, Sizes};
+use criscope_proto::probes::report::{Cause, Verdict};
+use criscope_proto::probes::{Kind, Lane, Lanes, Side};
+
+use super::blame::Fault;
+use super::evidence::Id;
+use super::explain::explain;
+use super::lane::{Finding, Shape};
+use super::reading::Reader;
+use super::survey::{OUT, Summary};
+use super::symptoms::Symptoms;
+use super::words;
+use crate::Millis;
+
+/// Canaries that are replaced together are not created in the same second.
+const SAME_TIME: Millis = 5000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    pub summary: String,
+    pub groups: Vec<Vec<Name>>,
+    pub explained_by: Option<String>,
+    /// The nodes that something is wrong for, and that are not blamed.
+    pub affected: BTreeMap<Name, Vec<String>>,
+}
+
+pub struct Findings<'a> {
+    pub reader: &'a Reader<'a>,
+    pub summaries: &'a [Summary],
+    pub lanes: Vec<(Lane, Finding)>,
+}
+
+/// Without these, next to nothing works.
+fn is_essential(lane: Lane) -> bool {
+    lane.kind() == Kind::Tcp && lane.from() == lane.to()
+}
+
+impl Findings<'_> {
+    fn name(&self, id: Id) -> &Name {
+        self.reader.evidence.members()[id].name()
+    }
+
+    fn active(&self) -> impl Iterator<Item = Id> {
+        (0..self.summaries.len()).filter(|id| self.reader.evidence.members()[*id].takes_part())
+    }
+
+    fn lanes_where(&self, wanted: impl Fn(&Shape) -> bool) -> Lanes {
+        self.lanes.iter().filter(|(_, finding)| wanted(&finding.shape)).map(|(lane, _)| *lane).collect()
+    }
+
+    /// Lanes that fail for half the nodes, and have not been seen to work. A firewall is often meant.
+    pub fn never_worked(&self) -> Lanes {
+        (self.reader.evidence.lanes - self.reader.worked).filter(|lane| {
+            let failing = self.summaries.iter().filter(|summary| summary.down[OUT].has(lane)).count();
+            failing > 0 && 2 * failing >= self.summaries.iter().filter(|summary| summary.expected.has(lane)).count()
+        })
+    }
+
+    /// The smallest size that gets through on the links, to or from a node or anywhere, that drop full-size packets.
+    fn too_big(&self, node: Option<Id>) -> Option<Sizes> {
+        let members = self.reader.evidence.members().iter().enumerate();
+        let links = members.flat_map(|(from, member)| member.links.iter().map(move |link| (from, link)));
+        let links = links.filter(|(from, link)| node.is_none_or(|node| node == *from || node == link.to));
+        let drops = |(_, link): &(Id, &super::evidence::Link)| {
+            link.lanes.iter().any(|lane| lane.kind() == Kind::FullSize && link.edges[lane.index()].failures > 0)
+        };
+        links
+            .filter(drops)
+            .filter_map(|(_, link)| link.sizes)
+            .min_by_key(|sizes| (sizes.fails - sizes.passes.min(sizes.fails), sizes.passes))
+    }
+
+    fn describe(&self, lanes: Lanes, what: &str) -> String {
+        let sizes = lanes.iter().all(|lane| lane.kind() == Kind::FullSize).then(|| self.too_big(None)).flatten();
+        format!("{} {what}{}", words::traffic(lanes), sizes.map_or(String::new(), |s| format!(": {}", words::sizes(s))))
+    }
+
+    /// A fault that is larger than any node.
+    pub fn cluster_wide(&self) -> Option<Judgement> {
+        let collapsed = self.lanes_where(|shape| matches!(shape, Shape::Collapsed(_)));
+        let between_pods = |lane: Lane| is_essential(lane) && lane.from() == Side::Pod;
+        let stillborn = self.never_worked();
+        let reason = match collapsed.iter().any(is_essential) {
+            true => self.describe(collapsed, "fails for most nodes"),
+            false if stillborn.iter().any(between_pods) && !self.reader.worked.iter().any(between_pods) => {
+                self.describe(stillborn, "has never worked")
+            }
+            false => return self.partition(),
+        };
+        let affected = self.active().map(|id| (self.name(id).clone(), vec![reason.clone()])).collect();
+        let summary = format!("The cluster's network is down: {reason}.");
+        Some(Judgement { verdict: Verdict::Outage, summary, affected, ..Judgement::default() })
+    }
+
+    fn partition(&self) -> Option<Judgement> {
+        let splits = self
+            .lanes
+            .iter()
+            .filter_map(|(_, f)| if let Shape::Split(groups) = &f.shape { Some(groups) } else { None });
+        let groups =
+            splits.rev().max_by_key(|groups| (groups.iter().map(Vec::len).sum::<usize>(), -(groups.len() as i64)))?;
+        let members = self.reader.evidence.members();
+        let labels: Vec<Vec<_>> =
+            groups.iter().map(|group| group.iter().map(|id| &*members[*id].facts.labels).collect()).collect();
+        let explanation = explain(&labels);
+        let sides: Vec<_> = (groups.iter().enumerate())
+            .map(|(at, group)| match &explanation {
+                Some((key, values)) => format!("{} with {key} {}", words::nodes(group.len()), values[at]),
+                None => format!("[{}]", words::list(&group.iter().map(|id| self.name(*id)).collect::<Vec<_>>(), 3)),
+            })
+            .collect();
+        let reason =
+            self.describe(self.lanes_where(|shape| matches!(shape, Shape::Split(_))), "fails between the groups");
+        let doubt =
+            if groups.iter().all(|group| group.len() == 1) { " Two nodes cannot show which is at fault." } else { "" };
+        Some(Judgement {
+            verdict: Verdict::Partitioned,
+            summary: format!("The cluster is split into {}: {reason}.{doubt}", words::list(&sides, 4)),
+            groups: groups.iter().map(|group| group.iter().map(|id| self.name(*id).clone()).collect()).collect(),
+            explained_by: explanation.map(|(key, _)| key),
+            affected: groups.iter().flatten().map(|id| (self.name(*id).clone(), vec![reason.clone()])).collect(),
+        })
+    }
+
+    /// The faults of single nodes. What cannot be pinned on a node goes to `symptoms`.
+    pub fn faults(&self, symptoms: &mut Symptoms) -> BTreeMap<Name, Fault> {
+        let mut cuts = BTreeMap::<Id, [Lanes; 2]>::new();
+        for (lane, finding) in &self.lanes {
+            let Shape::Whole(isolated) = &finding.shape else { continue };
+            for (id, directions) in isolated {
+                (0..2).filter(|at| directions[*at]).for_each(|at| cuts.entry(*id).or_default()[at].add(*lane));
+            }
+        }
+        let fault = |(id, cut): (Id, [Lanes; 2])| {
+            let any_big = (cut[0] | cut[1]).iter().any(|lane| lane.kind() == Kind::FullSize);
+            let (cause, reasons) = words::isolation(cut, any_big.then(|| self.too_big(Some(id))).flatten());
+            (self.name(id).clone(), Fault { cause, reasons })
+        };
+        let mut faults: BTreeMap<_, _> = cuts.into_iter().map(fault).collect();
+
+        let facts = |id: Id| &self.reader.evidence.members()[id].facts;
+        let newest_good =
+            self.active().filter(|id| !facts(*id).peer.pod.is_empty()).filter_map(|id| facts(id).canary_created).max();
+        let own = self.active().filter_map(|id| match (&facts(id).shim_problem, &facts(id).canary_error) {
+            (Some(problem), _) => Some((id, Cause::SandboxesBroken, format!("its shim reports: {problem}"), true)),
+            // Until a new pod has started elsewhere, CNI may be failing on every node.
+            (_, Some(error)) => {
+                let works_elsewhere = newest_good >= facts(id).canary_created.map(|created| created - SAME_TIME);
+                Some((id, Cause::NewPodsFailing, format!("new pods get no network: {error}"), works_elsewhere))
+            }
+            _ => None,
+        });
+        let own: Vec<_> = own.collect();
+        let has_majority = 2 * own.len() < self.active().count();
+        for (id, cause, reason, its_own) in own {
+            match its_own && has_majority {
+                true => faults
+                    .entry(self.name(id).clone())
+                    .or_insert(Fault { cause, reasons: Vec::new() })
+                    .reasons
+                    .push(reason),
+                false => symptoms.add(self.name(id), "new-pod", || reason),
+            }
+        }
+        faults
+    }
+
+    /// Bad links, and lanes that the cluster can live without.
+    pub fn lesser_faults(&self, symptoms: &mut Symptoms) {
+        let mut links = BTreeMap::<(Id, Id), Lanes>::new();
+        for (lane, finding) in &self.lanes {
+            finding
+                .bad_links
+                .iter()
+                .for_each(|&(from, to)| links.entry((from.min(to), from.max(to))).or_default().add(*lane));
+        }
+        for (&(a, b), lanes) in &links {
+            for (own, other) in [(a, b), (b, a)].map(|(own, other)| (self.name(own), self.name(other))) {
+                symptoms.add(own, &format!("link/{other}"), || self.describe(*lanes, &format!("with {other} fails")));
+            }
+        }
+        let collapsed = self.lanes_where(|shape| matches!(shape, Shape::Collapsed(_)));
+        let stillborn = self.never_worked().filter(|lane| (lane.from(), lane.to()) == (Side::Pod, Side::Pod));
+        for (lanes, what) in [(collapsed, "fails for most nodes"), (stillborn, "has never worked")] {
+            let reason = (!lanes.is_empty()).then(|| self.describe(lanes, what));
+            reason
+                .iter()
+                .for_each(|reason| self.active().for_each(|id| symptoms.add(self.name(id), what, || reason.clone())));
+        }
+        for (id, summary) in self.summaries.iter().enumerate() {
+            // Where a lane is firewalled between nodes, it may be on each node too.
+            let lanes = summary.down_locally - self.never_worked();
+            if !lanes.is_empty() {
+                symptoms.add(self.name(id), "local", || format!("{} with its own pods fails", words::traffic(lanes)));
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The direct paths between two nodes.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+/// A node's own network, where its agent is, or its pods', where its canary is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Side {
+    #[serde(alias = "Node")]
+    Node,
+    #[serde(alias = "Pod")]
+    Pod,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    Tcp,
+    Udp,
+    /// A datagram as large as the route allows, which may not be fragmented.
+    FullSize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+impl Side {
+    pub fn name(self) -> &'static str {
+        if self == Self::Node { "node" } else { "pod" }
+    }
+}
+
+impl Family {
+    pub const BOTH: [Self; 2] = [Self::V4, Self::V6];
+
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+
+    pub fn name(self) -> &'static str {
+        if self == Self::V4 { "ipv4" } else { "ipv6" }
+    }
+}
+
+/// The most telling first. The order is part of the control protocol, so new ones go at the end.
+const ROUTES: [(Side, Side, Kind); 10] = [
+    (Side::Pod, Side::Pod, Kind::Tcp),
+    (Side::Node, Side::Node, Kind::Tcp),
+    (Side::Node, Side::Pod, Kind::Tcp),
+    (Side::Pod, Side::Node, Kind::Tcp),
+    (Side::Pod, Side::Pod, Kind::Udp),
+    (Side::Node, Side::Node, Kind::Udp),
+    (Side::Node, Side::Pod, Kind::Udp),
+    (Side::Pod, Side::Node, Kind::Udp),
+    (Side::Pod, Side::Pod, Kind::FullSize),
+    (Side::Node, Side::Node, Kind::FullSize),
+];
+
+/// One direct path in one IP family, such as `pod-to-pod/tcp/ipv4`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "u8")]
+pub struct Lane(u8);
+
+impl TryFrom<u8> for Lane {
+    type Error = &'static str;
+
+    fn try_from(index: u8) -> Result<Self, Self::Error> {
+        if usize::from(index) < Self::COUNT { Ok(Self(index)) } else { Err("no such path") }
+    }
+}
+
+impl Lane {
+    pub const COUNT: usize = 2 * ROUTES.len();
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    pub fn from(self) -> Side {
+        ROUTES[self.index() / 2].0
+    }
+
+    pub fn to(self) -> Side {
+        ROUTES[self.index() / 2].1
+    }
+
+    pub fn kind(self) -> Kind {
+        ROUTES[self.index() / 2].2
+    }
+
+    pub fn family(self) -> Family {
+        Family::BOTH[self.index() % 2]
+    }
+}
+
+impl fmt::Display for Lane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = ["tcp", "udp", "mtu"][self.kind() as usize];
+        write!(f, "{}-to-{}/{kind}/{}", self.from().name(), self.to().name(), self.family().name())
+    }
+}
+
+/// A set of lanes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Lanes(u32);
+
+impl Lanes {
+    pub const ALL: Self = Self((1 << Lane::COUNT) - 1);
+
+    pub fn has(self, lane: Lane) -> bool {
+        self.0 >> lane.0 & 1 == 1
+    }
+
+    pub fn add(&mut self, lane: Lane) {
+        self.0 |= 1 << lane.0;
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Lane> + Clone {
+        let mut rest = self.0 & Self::ALL.0;
+        std::iter::from_fn(move || {
+            let lowest = (rest != 0).then(|| Lane(rest.trailing_zeros() as u8))?;
+            rest &= rest - 1;
+            Some(lowest)
+        })
+    }
+
+    pub fn filter(self, keep: impl Fn(Lane) -> bool) -> Self {
+        self.iter().filter(|lane| keep(*lane)).collect()
+    }
+
+    pub fn names(self) -> Vec<String> {
+        self.iter().map(|lane| lane.to_string()).collect()
+    }
+}
+
+impl FromIterator<Lane> for Lanes {
+    fn from_iter<I: IntoIterator<Item = Lane>>(lanes: I) -> Self {
+        Self(lanes.into_iter().fold(0, |set, lane| set | 1 << lane.0))
+    }
+}
+
+impl std::ops::BitAnd for Lanes {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl std::ops::BitOr for Lanes {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl std::ops::Sub for Lanes {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+}

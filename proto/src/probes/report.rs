@@ -1,0 +1,144 @@
+//! The cluster's report, as the coordinator stores it and `criscope network -o json` prints it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Raised only for a change that an older reader would misread. Added fields have defaults.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Report {
+    pub format_version: u32,
+    pub cluster_id: String,
+    /// By the coordinator's clock, as all times here are.
+    pub updated: Timestamp,
+    pub stale_after_seconds: i64,
+    pub verdict: Verdict,
+    pub since: Timestamp,
+    pub summary: String,
+    /// What to do next.
+    pub advice: String,
+    pub notes: Vec<String>,
+    /// The sides of a partition.
+    pub groups: Vec<Vec<String>>,
+    /// The node label, or `kubeletVersion` or `kernelVersion`, that best tells those apart.
+    pub explained_by: Option<String>,
+    /// The label that gives each node's `group`.
+    pub grouped_by: String,
+    /// The direct paths that are probed, and those that have ever worked for most nodes.
+    pub paths: Vec<String>,
+    pub worked: Vec<String>,
+    pub nodes: Vec<Node>,
+    /// Whether some nodes are left out, for lack of room.
+    pub incomplete: bool,
+    /// When nodes were deleted while blamed. Each counts against the cap for an hour.
+    pub deleted_while_blamed: Vec<Timestamp>,
+    /// The newest last.
+    pub history: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Node {
+    pub name: String,
+    pub verdict: NodeVerdict,
+    pub reasons: Vec<String>,
+    pub ready: bool,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub group: String,
+    /// Since when it has been blamed, and its condition's reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failing: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub untested: Vec<String>,
+    /// Every probe from and to the node has passed since this moment.
+    pub proved_since: Option<Timestamp>,
+    pub latency_ms: Option<f64>,
+    /// The share of probes lost, from 0 to 1.
+    pub loss: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Change {
+    pub at: Timestamp,
+    pub verdict: Verdict,
+    pub summary: String,
+    /// The first few of the nodes that were faulty or affected.
+    pub nodes: Vec<String>,
+}
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Healthy,
+    Degraded,
+    NodeFault,
+    Partitioned,
+    Outage,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NodeVerdict {
+    Healthy,
+    Faulty,
+    Affected,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// Why a node is blamed. The names are its condition's reasons.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Cause {
+    NodeUnreachable,
+    PodsUnreachable,
+    LargePacketsDropped,
+    SandboxesBroken,
+    NewPodsFailing,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 6] =
+        [Self::Healthy, Self::Degraded, Self::NodeFault, Self::Partitioned, Self::Outage, Self::Unknown];
+
+    pub fn name(self) -> &'static str {
+        ["healthy", "degraded", "node-fault", "partitioned", "outage", "unknown"][self as usize]
+    }
+}
+
+impl NodeVerdict {
+    pub const ALL: [Self; 4] = [Self::Healthy, Self::Faulty, Self::Affected, Self::Unknown];
+
+    pub fn name(self) -> &'static str {
+        ["healthy", "faulty", "affected", "unknown"][self as usize]
+    }
+}
+
+impl Report {
+    pub fn is_stale(&self, now: Timestamp) -> bool {
+        now.duration_since(self.updated).as_secs() > self.stale_after_seconds
+    }
+
+    /// What a reader may take from it now: nothing that is stale is a verdict.
+    pub fn as_of(mut self, now: Timestamp) -> Self {
+        if self.is_stale(now) {
+            let age = crate::text::duration(now.duration_since(self.updated).unsigned_abs());
+            self.summary = format!("The report is {age} old. It said: {}", self.summary);
+            self.advice = "See why the coordinator's pods are not running, or cannot reach the API server.".into();
+            (self.verdict, self.since) = (Verdict::Unknown, self.updated);
+            self.nodes.iter_mut().for_each(|node| node.verdict = NodeVerdict::Unknown);
+        }
+        self
+    }
+}
