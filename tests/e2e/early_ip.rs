@@ -81,7 +81,12 @@ fn a_hook_that_waits_for_a_policy_engine_hangs_without_the_shim_and_ends_with_it
         lab.delete_pods();
     }
     let events = lab.get("events");
-    let ours = |event: &&Value| event["type"] == "Warning" && event["involvedObject"]["kind"] == "Pod";
+    // On cgroup v1, kubelet now and then races with systemd over a pod's cgroup, before it has made any call for the pod.
+    let ours = |event: &&Value| {
+        event["type"] == "Warning"
+            && event["involvedObject"]["kind"] == "Pod"
+            && event["reason"] != "FailedCreatePodContainer"
+    };
     assert_eq!(items(&events["items"]).iter().filter(ours).collect::<Vec<_>>(), [&Value::Null; 0]);
     assert_eq!(node.metrics().sum("criscope_early_ips_total", &[("outcome", "late")]), 0.0);
 

@@ -19,6 +19,8 @@ const FORGOTTEN_AFTER: Millis = 120_000;
 pub struct Fault {
     pub cause: Cause,
     pub reasons: Vec<String>,
+    /// How many paths it covers. Paths mend one by one, and the reasons should not dwindle with them.
+    pub extent: usize,
 }
 
 pub struct Blame {
@@ -56,6 +58,7 @@ impl Blames {
                 return false;
             };
             match faults.remove(name) {
+                Some(fault) if fault.extent < blame.fault.extent => (blame.last_seen, blame.well_since) = (now, None),
                 Some(fault) => *blame = Blame::new(fault, blame.since, now),
                 None => blame.well_since = blame.well_since.or(Some(now)).filter(|_| well),
             }
@@ -76,7 +79,7 @@ mod tests {
     fn faults(names: &[&str]) -> BTreeMap<Name, Fault> {
         names
             .iter()
-            .map(|name| ((*name).into(), Fault { cause: Cause::PodsUnreachable, reasons: Vec::new() }))
+            .map(|name| ((*name).into(), Fault { cause: Cause::PodsUnreachable, reasons: Vec::new(), extent: 1 }))
             .collect()
     }
 

@@ -7,12 +7,15 @@ use criscope_proto::probes::control::*;
 use criscope_proto::probes::{Lane, Lanes, Side};
 
 use crate::plan::checks::Services;
+use crate::prober::{FAILURES, OUTAGE};
 use crate::{Millis, NEVER, plan};
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 /// Peers of one node, witnesses included.
 const LINK_LIMIT: usize = 64;
 pub(super) const WITNESS_LIFE: Millis = 45_000;
+/// One mend shows on lane after lane for this long, and only its start puts older failures in doubt.
+const MENDING: Millis = 20_000;
 
 /// A position in [`Evidence::members`], good until they are next set.
 pub type Id = usize;
@@ -74,6 +77,8 @@ pub struct Member {
     /// Since when its agent, and its canary, have run without a stall.
     pub(super) steady: [Option<Millis>; 2],
     pub(super) canary_since: Millis,
+    /// When a broken lane from or to it last came back. Older failures may have ended with that one.
+    pub(super) mended: Millis,
     /// When its kubelet last renewed its Lease, and the time before. Followed only while some agent is silent.
     pub(super) heartbeats: [Millis; 2],
     pub(super) links: Vec<Link>,
@@ -83,7 +88,16 @@ pub struct Member {
 impl Member {
     fn new(facts: Facts) -> Self {
         let (links, checks) = Default::default();
-        Self { facts, heard: NEVER, steady: [None; 2], canary_since: NEVER, heartbeats: [NEVER; 2], links, checks }
+        Self {
+            facts,
+            heard: NEVER,
+            steady: [None; 2],
+            canary_since: NEVER,
+            mended: NEVER,
+            heartbeats: [NEVER; 2],
+            links,
+            checks,
+        }
     }
 
     pub fn name(&self) -> &Name {
@@ -219,11 +233,19 @@ impl Evidence {
             }
             let Some(link) = links.get_mut(at) else { continue };
             (link.sent, link.lost, link.micros, link.sizes) = (peer.sent, peer.lost, peer.micros, peer.sizes);
+            let mut mended = NEVER;
             for (lane, Run { failures, latest, since, passed, reached, void }) in peer.lanes {
                 let edge = &mut link.edges[lane.index()];
                 // An agent that has restarted has forgotten that the lane once worked.
                 let passed = passed.map_or(edge.passed, ago);
+                if failures == 0 && edge.failures >= FAILURES && !edge.reached && passed - edge.since > OUTAGE {
+                    mended = mended.max(passed);
+                }
                 *edge = Edge { latest: ago(latest), since: ago(since), passed, failures, reached, void };
+            }
+            for end in [id, to] {
+                let known = &mut self.members[end].mended;
+                *known = if mended - *known > MENDING { mended } else { *known };
             }
         }
         let member = &mut self.members[id];

@@ -6,7 +6,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 
 use super::evidence::Id;
 use super::reading::{Reader, Reading};
-use super::survey::{IN, OUT, RECENT, Summary};
+use super::survey::{IN, OUT, Onset, RECENT, Summary};
 use crate::{Millis, NEVER};
 
 #[derive(Clone, Copy)]
@@ -51,6 +51,16 @@ pub struct Component {
     pub with_any: [Tally; 2],
     /// Otherwise it stands apart only because little has been probed.
     pub troubled: bool,
+    /// The oldest success within it, and the newest failure between it and the main component.
+    pub joined: Option<Millis>,
+    pub parted: Option<Millis>,
+}
+
+impl Component {
+    /// Nodes that mend together find each other before they are tried with the rest again, and are no group.
+    pub fn may_be_mending(&self) -> bool {
+        self.joined.is_some() && self.parted <= self.joined
+    }
 }
 
 pub struct Graph {
@@ -65,21 +75,19 @@ pub struct Graph {
 impl Graph {
     pub fn new(reader: &Reader<'_>, summaries: &[Summary], lane: Lane) -> Self {
         let count = summaries.len();
-        let (mut arcs, mut onset) = (Vec::new(), vec![None::<Millis>; count]);
+        let (mut arcs, mut onset) = (Vec::new(), vec![Onset::default(); count]);
         for (from, member) in reader.evidence.members().iter().enumerate() {
             for link in member.links.iter().filter(|link| link.to != from && link.lanes.has(lane)) {
                 let (Some(reading), edge) = (reader.read(from, link, lane), link.edges[lane.index()]) else { continue };
                 let (to, planned) = (link.to, link.planned);
                 arcs.push(Arc { from, to, reading, failures: edge.failures, latest: edge.latest, planned });
                 if reading == Reading::Down && reader.now - edge.since < RECENT {
-                    [from, to]
-                        .into_iter()
-                        .for_each(|id| onset[id] = Some(onset[id].map_or(edge.since, |at| at.min(edge.since))));
+                    [from, to].into_iter().for_each(|id| onset[id].add(edge.since));
                 }
             }
         }
         // A success from before a node's trouble began says nothing of it now.
-        let doubt = |id: Id| onset[id].or(summaries[id].trouble).unwrap_or(NEVER);
+        let doubt = |id: Id| onset[id].time().or(summaries[id].trouble.time()).unwrap_or(NEVER);
         let mut successes = DiGraph::<(), ()>::with_capacity(count, arcs.len());
         (0..count).for_each(|_| _ = successes.add_node(()));
         for arc in arcs.iter_mut().filter(|arc| arc.reading == Reading::Up) {
@@ -99,6 +107,10 @@ impl Graph {
         }
         let rank = |at: &usize| (components[*at].members.len(), std::cmp::Reverse(components[*at].members[0]));
         let main = (0..components.len()).max_by_key(rank).filter(|at| components[*at].members.len() > 1);
+        for arc in arcs.iter().filter(|arc| of[arc.from] == of[arc.to] && arc.reading == Reading::Up) {
+            let joined = &mut components[of[arc.from]].joined;
+            *joined = Some(joined.map_or(arc.latest, |at| at.min(arc.latest)));
+        }
         for arc in arcs.iter().filter(|arc| of[arc.from] != of[arc.to]) {
             for (own, other, direction) in [(of[arc.from], of[arc.to], OUT), (of[arc.to], of[arc.from], IN)] {
                 let component = &mut components[own];
@@ -106,6 +118,7 @@ impl Graph {
                 component.troubled |= arc.reading == Reading::Down;
                 if Some(other) == main {
                     component.with_main[direction].add(arc);
+                    component.parted = component.parted.max((arc.reading == Reading::Down).then_some(arc.latest));
                 }
             }
         }

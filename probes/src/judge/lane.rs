@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use criscope_proto::probes::control::Name;
-use criscope_proto::probes::{Kind, Lane, Side};
+use criscope_proto::probes::{Lane, Side};
 
 use super::evidence::Id;
 use super::graph::{Arc, Component, Graph, Tally};
@@ -18,8 +18,9 @@ use crate::{Millis, plan};
 /// Failures, with no success among them, that loss cannot explain: at 20% loss each way, the odds are 5 in a million.
 const PROOF: u32 = 12;
 const BAD_LINK: u8 = 8;
-const BAD_LINK_RECHECK: Millis = 5000;
+const BAD_LINK_RECHECK: Millis = 4000;
 const WITNESS_RECHECK: Millis = 20_000;
+const LATELY: Millis = 4000;
 /// A suspect is probed against this many others on either side of it, and this many of each group.
 const WITNESSES: usize = 2;
 const GROUPS_TRIED: usize = 4;
@@ -77,7 +78,7 @@ impl Case<'_> {
             let is_thin = |id: Id, direction: usize| {
                 let component = &graph.components[graph.of[id]];
                 let tally = if graph.main.is_some() { component.with_main } else { component.with_any }[direction];
-                graph.is_outsider(id) && tally.is_closed() && !is_proven(tally)
+                graph.is_outsider(id) && tally.is_closed() && (!is_proven(tally) || component.may_be_mending())
             };
             let wanted = match arc.reading {
                 Reading::Open => crosses,
@@ -87,7 +88,12 @@ impl Case<'_> {
             };
             settled &= !(crosses && arc.reading == Reading::Open);
             self.wanted.extend(wanted.then_some((arc.from, arc.to)));
-            if arc.reading == Reading::Down && !crosses && arc.planned && arc.failures >= BAD_LINK {
+            if arc.reading == Reading::Down
+                && !crosses
+                && arc.planned
+                && arc.failures >= BAD_LINK
+                && age < 2 * BAD_LINK_RECHECK
+            {
                 bad_links.push((arc.from, arc.to));
             }
         }
@@ -103,7 +109,7 @@ impl Case<'_> {
     }
 
     fn split(&self) -> Option<Shape> {
-        let is_cut = |component: &Component| component.with_main.into_iter().any(is_proven);
+        let is_cut = |c: &Component| c.with_main.into_iter().any(is_proven) && !c.may_be_mending();
         let groups = self.graph.outsiders().filter(|component| component.members.len() > 1);
         let mut found: Vec<_> = match groups.clone().any(is_cut) {
             true => {
@@ -122,10 +128,13 @@ impl Case<'_> {
 
     fn collapse(&self) -> Option<Shape> {
         let alone = self.singles().filter(|(_, component)| component.with_any.into_iter().any(Tally::is_closed));
+        // Where some nodes still reach each other, silent ones may well do so too.
+        let alone = alone.filter(|(id, _)| self.graph.main.is_none() || self.reader.is_live(*id, Side::Node));
         let (mut ids, failures): (Vec<Id>, Vec<u32>) =
             alone.map(|(id, c)| (id, c.with_any[IN].failures.max(c.with_any[OUT].failures))).unzip();
         let rest = self.graph.outsiders().map(|c| c.members.len()).sum::<usize>() - ids.len();
-        if ids.len() < rest + self.graph.main_members().len()
+        // The rest may yet turn out to be a majority.
+        if ids.len() < 3 * rest + self.graph.main_members().len()
             || failures.iter().all(|count| *count < PROOF) && failures.iter().sum::<u32>() < 2 * PROOF
         {
             return None;
@@ -194,8 +203,12 @@ impl Case<'_> {
             let since = since.filter(|since| {
                 let direction = if cut[IN] { IN } else { OUT };
                 let ends = |arc: &Arc| if direction == IN { (arc.to, arc.from) } else { (arc.from, arc.to) };
-                let old =
-                    |arc: &&Arc| ends(arc).0 == id && Some(graph.of[ends(arc).1]) == graph.main && arc.latest < *since;
+                // Every failure with another suspect is tried again too, in both directions.
+                let matters = |arc: &Arc| match ends(arc) {
+                    (own, other) if own == id => graph.is_outsider(other) || Some(graph.of[other]) == graph.main,
+                    (other, own) => own == id && graph.is_outsider(other),
+                };
+                let old = |arc: &&Arc| matters(arc) && arc.reading == Reading::Down && arc.latest < *since;
                 let before = self.wanted.len();
                 self.wanted.extend(graph.arcs.iter().filter(old).map(|arc| (arc.from, arc.to)));
                 let proven = component.with_main.into_iter().any(|tally| is_proven(tally) && tally.down > 1);
@@ -211,8 +224,7 @@ impl Case<'_> {
     /// A silent node may be in a group with another, whose Lease has not yet shown that it is running.
     fn stands_alone(&self, id: Id) -> bool {
         let is_lost = |other: Id| {
-            let reached =
-                self.summaries[other].up[IN].iter().any(|lane| lane.to() == Side::Node && lane.kind() == Kind::Tcp);
+            let reached = self.summaries[other].reached > Some(self.reader.now - LATELY);
             self.reader.evidence.members()[other].takes_part() && !self.reader.is_live(other, Side::Node) && !reached
         };
         self.reader.is_live(id, Side::Node) || !(0..self.summaries.len()).any(|other| other != id && is_lost(other))

@@ -69,8 +69,8 @@ impl Judge {
         self.shown.verdict
     }
 
-    pub fn groups(&self) -> &[Vec<Name>] {
-        &self.shown.groups
+    pub fn summary(&self) -> &str {
+        &self.shown.summary
     }
 
     pub fn blamed(&self) -> impl Iterator<Item = (&Name, Cause, &[String])> {
@@ -96,7 +96,9 @@ impl Judge {
         let reader = Reader::new(evidence, self.worked, now);
         let summaries = survey::survey(&reader);
         let down = summaries.iter().fold(Lanes::default(), |all, summary| all | summary.down[OUT]) & self.worked;
-        (Lanes::ALL - down).iter().for_each(|lane| self.suspects[lane.index()].clear());
+        // What was found during a larger fault has to be found again after it.
+        let kept = if self.shows_cluster_wide() { Lanes::default() } else { down };
+        (Lanes::ALL - kept).iter().for_each(|lane| self.suspects[lane.index()].clear());
         let examine = |lane: Lane| (lane, lane::examine(&reader, &summaries, lane, &mut self.suspects[lane.index()]));
         let findings = Findings { reader: &reader, summaries: &summaries, lanes: down.iter().map(examine).collect() };
         self.never_worked = findings.never_worked();

@@ -91,9 +91,14 @@ impl<'a> Reader<'a> {
             edge.latest - edge.since >= LOST_CANARY
         } else {
             // A node that has gone down stays Ready for most of a minute. One that is cut off still renews its Lease.
-            let alive = target.heartbeats.into_iter().filter(|at| *at > edge.since + MARGIN).min()?;
+            let alive = target.heartbeats.into_iter().filter(|at| *at > edge.since.max(target.heard) + MARGIN).min()?;
             edge.latest > alive
         };
-        Some(if confirmed && settled(source.steady[lane.from() as usize]) { Reading::Down } else { Reading::Open })
+        let current = edge.latest >= source.mended.max(target.mended);
+        Some(if confirmed && current && settled(source.steady[lane.from() as usize]) {
+            Reading::Down
+        } else {
+            Reading::Open
+        })
     }
 }

@@ -60,7 +60,10 @@ impl Judge {
         for node in &report.nodes {
             let (name, reasons) = (node.name.as_str().into(), node.reasons.clone());
             if let Some((cause, since)) = node.cause.zip(node.since) {
-                judge.blames.nodes.insert(name, Blame::new(Fault { cause, reasons }, clock.moment(since), clock.now));
+                judge
+                    .blames
+                    .nodes
+                    .insert(name, Blame::new(Fault { cause, reasons, extent: 0 }, clock.moment(since), clock.now));
             } else if node.verdict == NodeVerdict::Affected {
                 judge.shown.affected.insert(name, reasons);
             }
@@ -115,7 +118,10 @@ impl Judge {
         let (at, nodes) = (clock.timestamp(clock.now), named.map(|node| node.name.clone()).collect());
         match self.history.last_mut() {
             Some(last) if last.verdict == *verdict && (last.nodes == nodes || *verdict != Verdict::NodeFault) => {
-                (last.summary, last.nodes) = (summary.clone(), nodes);
+                // A fault is remembered at its widest, and not as it was while mending.
+                if *verdict == Verdict::Healthy || summary.len() >= last.summary.len() {
+                    (last.summary, last.nodes) = (summary.clone(), nodes);
+                }
             }
             None if *verdict == Verdict::Unknown => {}
             _ => self.history.push(Change { at, verdict: *verdict, summary: summary.clone(), nodes }),

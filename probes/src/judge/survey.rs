@@ -7,8 +7,25 @@ use crate::Millis;
 
 /// For this long after a node's trouble began, older good news of it is not believed.
 pub const RECENT: Millis = 60_000;
+/// Failures that begin this close together are taken for one fault.
+const ONE_FAULT: Millis = 5000;
 pub const IN: usize = 0;
 pub const OUT: usize = 1;
+
+/// When a node's recent trouble began.
+#[derive(Clone, Copy, Default)]
+pub struct Onset(Option<(Millis, Millis)>);
+
+impl Onset {
+    pub fn add(&mut self, since: Millis) {
+        self.0 = Some(self.0.map_or((since, since), |(first, last)| (first.min(since), last.max(since))));
+    }
+
+    /// What is left of an earlier fault must not make a new one look old.
+    pub fn time(self) -> Option<Millis> {
+        self.0.map(|(first, last)| first.max(last - ONE_FAULT))
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Summary {
@@ -19,8 +36,9 @@ pub struct Summary {
     pub expected: Lanes,
     /// Between its own two sides.
     pub down_locally: Lanes,
-    /// When its recent trouble began.
-    pub trouble: Option<Millis>,
+    pub trouble: Onset,
+    /// When a probe last reached the node's own address.
+    pub reached: Option<Millis>,
     /// The oldest of the latest successes of the probes from and to it.
     pub proved: Option<Millis>,
     /// Probes sent and lost, with each peer.
@@ -54,10 +72,10 @@ pub fn survey(reader: &Reader<'_>) -> Vec<Summary> {
     let alone = members.iter().filter(|member| member.takes_part()).count() == 1;
     for (from, member) in members.iter().enumerate() {
         if reader.evidence.is_silent(from, now) && now - member.heard < RECENT {
-            earliest(&mut all[from].trouble, member.heard);
+            all[from].trouble.add(member.heard);
         }
         for link in &member.links {
-            let (mut up, mut down, mut trouble, mut proved) = (Lanes::default(), Lanes::default(), None, None);
+            let (mut up, mut down, mut proved) = (Lanes::default(), Lanes::default(), None);
             for lane in link.lanes.iter() {
                 let (edge, reading) = (&link.edges[lane.index()], reader.read(from, link, lane));
                 match reading {
@@ -66,7 +84,10 @@ pub fn survey(reader: &Reader<'_>) -> Vec<Summary> {
                     _ => {}
                 }
                 if reading == Some(Reading::Down) && worked.has(lane) && now - edge.since < RECENT {
-                    earliest(&mut trouble, edge.since);
+                    [from, link.to].into_iter().for_each(|id| all[id].trouble.add(edge.since));
+                }
+                if reading == Some(Reading::Up) && lane.to() == Side::Node && link.to != from {
+                    all[link.to].reached = all[link.to].reached.max(Some(edge.latest));
                 }
                 let both_live = reader.is_live(from, lane.from()) && reader.is_live(link.to, lane.to());
                 if link.planned && worked.has(lane) && both_live {
@@ -84,7 +105,6 @@ pub fn survey(reader: &Reader<'_>) -> Vec<Summary> {
                 let summary = &mut all[id];
                 (summary.up[direction], summary.down[direction]) =
                     (summary.up[direction] | up, summary.down[direction] | down);
-                trouble.into_iter().for_each(|since| earliest(&mut summary.trouble, since));
                 proved.into_iter().for_each(|passed| earliest(&mut summary.proved, passed));
                 if link.planned && id != peer && reader.is_live(from, Side::Node) && (down & worked).is_empty() {
                     summary.add_traffic(peer, link.sent, link.lost);

@@ -16,6 +16,8 @@ const LOSSY: f32 = 0.07;
 /// With its worst peer left out, so that a lossy node does not make its observers lossy.
 const LOSSY_WITH_THE_REST: f32 = 0.04;
 const SAMPLES: f32 = 60.0;
+/// Fewer can be bad luck.
+const LOSSES: f32 = 12.0;
 /// How long kube-proxy may take to drop an endpoint.
 const PROXY_LAG: Millis = 10_000;
 const REASON_LIMIT: usize = 8;
@@ -71,7 +73,10 @@ pub fn gather(reader: &Reader<'_>, summaries: &[Summary], node_port_worked: bool
         if !reader.is_live(id, Side::Node) {
             continue;
         }
-        if let Some((share, _)) = loss(summary).filter(|(all, rest)| *all >= LOSSY && *rest >= LOSSY_WITH_THE_REST) {
+        let beyond_luck = summary.traffic.iter().map(|(.., lost)| lost).sum::<f32>() >= LOSSES;
+        if beyond_luck
+            && let Some((share, _)) = loss(summary).filter(|(all, rest)| *all >= LOSSY && *rest >= LOSSY_WITH_THE_REST)
+        {
             symptoms.add(member.name(), "loss", || format!("{:.0}% of probes to and from it are lost", share * 100.0));
         }
         for (name, checked) in member.checks.iter().filter_map(|(name, checked)| Some((name, checked.as_ref()?))) {

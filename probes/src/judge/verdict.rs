@@ -139,7 +139,10 @@ impl Findings<'_> {
         let fault = |(id, cut): (Id, [Lanes; 2])| {
             let any_big = (cut[0] | cut[1]).iter().any(|lane| lane.kind() == Kind::FullSize);
             let (cause, reasons) = words::isolation(cut, any_big.then(|| self.too_big(Some(id))).flatten());
-            (self.name(id).clone(), Fault { cause, reasons })
+            (
+                self.name(id).clone(),
+                Fault { cause, reasons, extent: cut.iter().map(|lanes| lanes.iter().count()).sum() },
+            )
         };
         let mut faults: BTreeMap<_, _> = cuts.into_iter().map(fault).collect();
 
@@ -161,7 +164,7 @@ impl Findings<'_> {
             match its_own && has_majority {
                 true => faults
                     .entry(self.name(id).clone())
-                    .or_insert(Fault { cause, reasons: Vec::new() })
+                    .or_insert(Fault { cause, reasons: Vec::new(), extent: 0 })
                     .reasons
                     .push(reason),
                 false => symptoms.add(self.name(id), "new-pod", || reason),

@@ -8,6 +8,8 @@ use crate::{Millis, NEVER};
 /// This many in a row are a fault, and fewer are loss.
 pub const FAILURES: u8 = 3;
 const LOSS_HALF_LIFE: f32 = 10_000.0;
+/// A lane that fails for this long was broken, and what was lost around then is not loss.
+pub const OUTAGE: Millis = 3500;
 /// Of a check's last 16 tries. DNS that drops every other query never fails three times running.
 const INTERMITTENT: u32 = 6;
 const CHECK_RETRY: Millis = 1000;
@@ -44,6 +46,7 @@ pub struct PeerHistory {
     sent: f32,
     lost: f32,
     counted: Millis,
+    mended: Option<Millis>,
     micros: u32,
 }
 
@@ -75,7 +78,11 @@ impl PeerHistory {
         match outcome {
             Outcome::Void => edge.void = began >= edge.latest,
             Outcome::Passed { micros, .. } => {
-                lost = if edge.failures < FAILURES && !edge.reached { edge.failures } else { 0 };
+                if edge.failures >= FAILURES && began - edge.since > OUTAGE {
+                    (self.sent, self.lost, self.mended) = (0.0, 0.0, Some(began));
+                }
+                let by_chance = edge.failures < FAILURES && !edge.reached && Some(edge.since) > self.mended;
+                lost = if by_chance { edge.failures } else { 0 };
                 sent = 1 + lost;
                 *edge =
                     Edge { open: edge.open, latest: edge.latest, passed: began.max(edge.passed), ..Edge::default() };
@@ -84,7 +91,7 @@ impl PeerHistory {
                 }
             }
             Outcome::Failed(failure) if began < edge.passed => {
-                lost = (*failure == Failure::Unreachable).into();
+                lost = (*failure == Failure::Unreachable && Some(began) > self.mended).into();
                 sent = lost;
             }
             Outcome::Failed(failure) => {

@@ -25,7 +25,7 @@ use tokio_rustls::server::TlsStream;
 
 pub use agent::run as run_agent;
 pub use canary::run as run_canary;
-pub use history::FAILURES;
+pub use history::{FAILURES, OUTAGE};
 pub use schedule::{SLOT, Schedule, Subject, Task};
 
 use crate::control::{self, HANDSHAKE_LIMIT, KeyError, Keys, Role};

@@ -28,9 +28,7 @@ fn run(
     loop {
         if world.advance() {
             let (verdict, blamed) = (world.judge.verdict(), blamed(world));
-            let context = || {
-                format!("{what}, after {} ms: {verdict:?}, blaming {blamed:?} and not {faulty:?}", world.now - began)
-            };
+            let context = || format!("{what} ({faulty:?}), after {} ms: {}", world.now - began, world.judge.summary());
             assert!(blamed.is_subset(faulty), "a healthy node is blamed in {}", context());
             assert!(verdict <= worst || verdict == Verdict::Unknown, "too bad a verdict in {}", context());
             if done(world) {
