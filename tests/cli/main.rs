@@ -10,4 +10,5 @@ mod config;
 mod exporting;
 mod failing_open;
 mod observing;
+mod probers;
 mod sockets;

@@ -157,7 +157,7 @@ impl Judge {
         let well = well.iter().filter(|well| **well).count();
         let (verdict, summary) = if let Some(fault) = first {
             let who = format!("{} {} at fault", words::list(&faulty, 3), if faulty.len() == 1 { "is" } else { "are" });
-            (Verdict::NodeFault, format!("{who}: {}.", fault.reasons.first().map_or("", String::as_str)))
+            (Verdict::NodeFault, format!("{who}: {}.", fault.reasons.join("; ")))
         } else if let Some((_, reasons)) = affected.first_key_value() {
             let names: Vec<_> = affected.keys().collect();
             let place = if names.len() >= active && active > 1 { "every node".into() } else { words::list(&names, 3) };

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use criscope_proto::probes::control::*;
 use criscope_proto::probes::{Kind, Lane, Lanes, Side};
 
-use super::history::{CheckHistory, FAILURES, PeerHistory};
+use super::history::{CheckHistory, FAILURES, OUTAGE, PeerHistory};
 use crate::{Millis, NEVER, PROBE_PORT};
 
 /// No two probes start closer together than this, which keeps a node under ten a second.
@@ -86,7 +86,9 @@ impl Schedule {
             known.asked = now;
             for lane in (lanes & known.lanes).iter() {
                 let edge = &known.edges[lane.index()];
-                let tries = if (1..=FAILURES).contains(&edge.failures) { 2 } else { 1 };
+                // After a pause, one lost packet must not pass for a fault that goes on.
+                let doubtful = edge.failures <= FAILURES || now - edge.latest > OUTAGE;
+                let tries = if edge.failures > 0 && doubtful { 2 } else { 1 };
                 queue.extend(std::iter::repeat_n(
                     (known.peer.name.clone(), lane),
                     if edge.open > 0 { 0 } else { tries },
@@ -216,4 +218,25 @@ impl Schedule {
             ..Results::default()
         }
     }
+}
+
+#[test]
+fn while_all_is_well_a_node_makes_five_probes_a_second_and_covers_every_lane_of_every_peer() {
+    let addresses = |n: u8| Addresses(Some([10, 0, 0, n].into()), None);
+    let peer = |n: u8| Peer { name: n.to_string().into(), node: addresses(n), pod: addresses(100 + n) };
+    let mut schedule = Schedule::new(7);
+    schedule.follow(Orders {
+        own: peer(0),
+        peers: (1..=10).map(peer).collect(),
+        lanes: Lanes::ALL,
+        ..Orders::default()
+    });
+    let mut probed = Vec::new();
+    for now in (0..60_000).step_by(SLOT as usize) {
+        let Some(task) = schedule.next(now, true) else { continue };
+        probed.extend((now >= 35_000).then(|| format!("{:?}", task.subject)));
+        schedule.record(task, Outcome::Passed { micros: 1, responder: None });
+    }
+    assert!(probed.len() <= 25 * 5);
+    assert_eq!(probed.into_iter().collect::<std::collections::HashSet<_>>().len(), 10 * 10 + 4);
 }

@@ -1,5 +1,4 @@
 use super::*;
-use crate::lab::full;
 
 const ALL: &[&str] = &["node1", "node2", "node3", "node4"];
 const PODS_2: &str = "10.244.2.0/24";
@@ -109,7 +108,6 @@ fn a_lost_route_is_blamed_on_its_node_and_a_partition_on_none() {
 #[test]
 #[ignore = "needs the lab"]
 fn in_full_every_fault_of_a_path_gets_the_right_verdict() {
-    assert!(full(), "run this with `tests/run --full`");
     let lab = four_nodes(true, &[]);
     first_three(&lab, "hub", route(PODS_2, "198.18.0.12"));
     let only_icmp = on_the_wire(&["ip daddr 10.244.3.0/24 meta l4proto { tcp, udp } drop"]);
@@ -120,32 +118,35 @@ fn in_full_every_fault_of_a_path_gets_the_right_verdict() {
     show(&lab, "IPv6 alone", "hub", ipv6, ("node-fault", &["node4"], "; IPv6)"));
     let lossy = on_the_wire(&["iifname node2 th dport != 6443 numgen random mod 5 0 drop"]);
     show(&lab, "20% loss", "hub", lossy, ("degraded", &["node2"], "are lost"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn in_full_faults_that_cut_the_control_connections_too_get_the_right_verdict() {
+    let lab = four_nodes(false, &[]);
     let sides = [
         "198.18.0.11, 198.18.0.12, 10.244.1.0/24, 10.244.2.0/24",
         "198.18.0.13, 198.18.0.14, 10.244.3.0/24, 10.244.4.0/24",
     ];
     two_against_two(&lab, "two against two, control too", sides);
     let (node, _) = leader(&lab);
-    let all_but_the_api =
-        "ether type { ip, ip6 } th dport != 6443 meta l4proto { tcp, udp } ip daddr != 198.18.0.1 drop";
-    let cut_off =
-        on_the_wire(&[&format!("iifname {node} {all_but_the_api}"), &format!("iifname {node} ether type ip6 drop")]);
+    let all_but_the_api = "ip daddr != 198.18.0.1 drop";
+    let cut_off = on_the_wire(&[&format!("iifname {node} {all_but_the_api}")]);
     show(&lab, "the leader's node cut off", "hub", cut_off, ("node-fault", &[&node], "node-to-node"));
-    let everything = on_the_wire(&[all_but_the_api, "ether type ip6 drop"]);
+    let everything = on_the_wire(&[all_but_the_api]);
     show(&lab, "everything down", "hub", everything, ("outage", ALL, "is down"));
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn in_full_every_fault_of_a_service_is_placed_and_a_vxlan_overlay_is_judged_alike() {
-    assert!(full(), "run this with `tests/run --full`");
     let lab = four_nodes(false, &["--set-json", r#"probes.targets=[{"name": "egress", "tcp": "198.18.0.1:6443"}]"#]);
     let proxy = ("systemctl stop kube-proxy".into(), "systemctl start kube-proxy".into());
     show(&lab, "stale kube-proxy rules", "node3", proxy, ("degraded", &["node3"], "rules are stale"));
     let port = lab.ours(&["get", "service/criscope-node-port", "-o", "jsonpath={.spec.ports[0].nodePort}"]).ok().stdout;
     let to_node_4 = rules(
         "ip",
-        "nat hook prerouting priority -200",
+        "nat hook prerouting priority -150",
         &[&format!("tcp dport {port} ct mark set 7 dnat to 198.18.0.14")],
     );
     let masquerade = "nft 'add chain ip fault out { type nat hook postrouting priority 0; }; add rule ip fault out ct mark 7 masquerade'";

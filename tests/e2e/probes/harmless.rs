@@ -1,7 +1,6 @@
 use jiff::Timestamp;
 
 use super::*;
-use crate::lab::full;
 
 /// Waits until the coordinator has judged this long past now.
 fn outlast(lab: &Lab, seconds: u64) {
@@ -14,13 +13,12 @@ fn outlast(lab: &Lab, seconds: u64) {
 #[test]
 #[ignore = "needs the lab"]
 fn in_full_nothing_that_happens_in_a_working_cluster_raises_an_alarm() {
-    assert!(full(), "run this with `tests/run --full`");
     let lab = Lab::up(4);
     let late = lab.node(4);
     lab.load_image();
     lab.run(&["dns"]).ok();
     let leave = || {
-        late.sh("systemctl stop kubelet; pkill -f 'criscope probes' || true");
+        late.sh("systemctl stop kubelet; pkill -f '^/criscope probes' || true");
         lab.hub(&["ip", "route", "del", "10.244.4.0/24"]).ok();
         lab.kubectl(&["delete", "node", "node4"]).ok();
     };
