@@ -5,10 +5,11 @@ mod commands;
 mod install;
 mod logging;
 mod output;
+mod remote;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Shows what happens between kubelet and the container runtime, and checks the network within and across nodes.
 ///
@@ -33,10 +34,10 @@ enum Command {
     /// Make the shim a plain relay, at once and across reboots
     Bypass(commands::bypass::Args),
     /// Show the runtime, who uses the shim, and the state of each feature
-    Status,
+    Status(commands::status::Args),
     /// Show CRI calls as they happen
     Tap(commands::tap::Args),
-    /// Show a pod's start as a waterfall
+    /// Show a pod's start, or a whole rollout, as a waterfall
     Trace(commands::trace::Args),
     /// Check every sandbox's network now; works with no shim too, and changes nothing
     Check(commands::check::Args),
@@ -53,11 +54,31 @@ enum Command {
     /// The parts that the Helm chart runs
     #[command(subcommand)]
     Probes(commands::probes::Command),
+    /// What the Helm chart's shim pod runs
+    #[command(hide = true)]
+    Node(commands::node::Args),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
-fn main() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
-    let result = match command {
+fn parse() -> Cli {
+    let as_plugin =
+        std::env::args_os().next().is_some_and(|name| std::path::Path::new(&name).ends_with("kubectl-criscope"));
+    let matches = Cli::command().bin_name(if as_plugin { "kubectl criscope" } else { "criscope" }).get_matches();
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+fn run(Cli { command, global }: Cli) -> anyhow::Result<commands::Found> {
+    if global.on_host {
+        commands::node::enter_host()?;
+    }
+    match command {
+        Command::Node(args) => commands::block_on(commands::node::run(args)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "criscope", &mut script);
+            output::write(&String::from_utf8_lossy(&script)).map(|()| commands::Found::AllWell)
+        }
         Command::Shim(args) => commands::shim::run(args, &global),
         Command::Install(args) => commands::block_on(commands::install::install(args, &global)),
         Command::Uninstall(target) => commands::block_on(commands::install::uninstall(target, &global)),
@@ -67,12 +88,15 @@ fn main() -> ExitCode {
         Command::Network(args) => commands::block_on(commands::network::run(args, &global)),
         Command::Validate(args) => commands::block_on(commands::validate::run(args, &global)),
         Command::Probes(command) => commands::block_on(commands::probes::run(command)),
-        Command::Status => commands::block_on(commands::status::run(&global)),
+        Command::Status(args) => commands::block_on(commands::status::run(args, &global)),
         Command::Tap(args) => commands::block_on(commands::tap::run(args, &global)),
         Command::Trace(args) => commands::block_on(commands::trace::run(args, &global)),
         Command::Check(args) => commands::block_on(commands::check::run(args, &global)),
-    };
-    match result {
+    }
+}
+
+fn main() -> ExitCode {
+    match run(parse()) {
         Ok(commands::Found::AllWell) => ExitCode::SUCCESS,
         Ok(commands::Found::Problem) => ExitCode::from(1),
         Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
@@ -85,5 +109,5 @@ fn main() -> ExitCode {
 
 #[test]
 fn every_commands_flags_are_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    Cli::command().debug_assert();
 }

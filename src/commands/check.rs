@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use criscope_proto::admin::gateway::Request;
 use criscope_proto::admin::{self, CheckReport, Empty, Verdict};
 use criscope_shim::admin::AdminError;
 use criscope_shim::config::Config;
@@ -8,29 +9,29 @@ use criscope_shim::features::sandbox_checks;
 use criscope_shim::runtime::RuntimeClient;
 use criscope_shim::socket::{self, parse_endpoint};
 
+use super::place::Place;
 use super::{Found, Global};
 use crate::output::table;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Check through this runtime socket, and not through the shim
-    #[arg(long, value_name = "PATH", value_parser = parse_endpoint)]
+    #[arg(long, conflicts_with = "node", value_name = "PATH", value_parser = parse_endpoint)]
     runtime: Option<PathBuf>,
     /// Check with this configuration, and not through the shim
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, conflicts_with = "node", value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    place: Place,
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<Found> {
-    let report = match global.shim().await {
-        _ if args.runtime.is_some() || args.config.is_some() => without_shim(args).await?,
-        Ok(mut shim) => match shim.call(admin::CHECK, Empty {}).await {
-            // The shim is a plain relay, or its checks are off.
-            Err(AdminError::Refused { code: tonic::Code::FailedPrecondition, .. }) => without_shim(args).await?,
-            report => report?,
-        },
-        Err(error) if error.is_absent() => without_shim(args).await?,
-        Err(error) => return Err(error.into()),
+    let report = match () {
+        () if args.runtime.is_some() || args.config.is_some() => without_shim(args).await?,
+        () if let Some((fleet, node)) = args.place.remote(global, None).await? => {
+            fleet.call(&node, &Request::Check).await?
+        }
+        () => here(args, global).await?,
     };
     global.output.print(&report, render)?;
     let [healthy, broken, unknown, _] = Verdict::ALL.map(|verdict| count(&report, verdict));
@@ -38,6 +39,18 @@ pub async fn run(args: Args, global: &Global) -> Result<Found> {
         bail!("no sandbox could be checked");
     }
     Ok(Found::problem_if(broken > 0))
+}
+
+async fn here(args: Args, global: &Global) -> Result<CheckReport> {
+    Ok(match global.shim().await {
+        Ok(mut shim) => match shim.call(admin::CHECK, Empty {}).await {
+            // The shim is a plain relay, or its checks are off.
+            Err(AdminError::Refused { code: tonic::Code::FailedPrecondition, .. }) => without_shim(args).await?,
+            report => report?,
+        },
+        Err(error) if error.is_absent() => without_shim(args).await?,
+        Err(error) => return Err(error.into()),
+    })
 }
 
 async fn without_shim(args: Args) -> Result<CheckReport> {

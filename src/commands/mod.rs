@@ -3,8 +3,11 @@
 pub mod bypass;
 pub mod check;
 pub mod config;
+mod fleet;
 pub mod install;
 pub mod network;
+pub mod node;
+mod place;
 pub mod probes;
 pub mod rollout;
 pub mod shim;
@@ -29,6 +32,9 @@ pub struct Global {
     /// The shim's admin socket
     #[arg(long, global = true, value_name = "PATH", value_parser = parse_endpoint, default_value = socket::DEFAULT_ADMIN)]
     pub admin_socket: PathBuf,
+    /// Run among the node's own files, from the chart's shim pod
+    #[arg(long, global = true, hide = true)]
+    pub on_host: bool,
 }
 
 impl Global {

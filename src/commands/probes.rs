@@ -27,6 +27,9 @@ pub enum Command {
         identity: String,
         #[arg(long, value_name = "IP:PORT")]
         metrics: Option<SocketAddr>,
+        /// Where to serve the web page, which has no login
+        #[arg(long, value_name = "IP:PORT")]
+        page: Option<SocketAddr>,
         #[command(flatten)]
         cluster: Cluster,
     },
@@ -71,11 +74,11 @@ pub async fn run(command: Command) -> Result<Found> {
         Command::Agent { prober, metrics } => prober::run_agent(prober.into(), metrics, stop).await?,
         Command::Canary(prober) => prober::run_canary(prober.into(), stop).await?,
         Command::Cleanup(cluster) => clean_up(cluster.client().await?).await?,
-        Command::Coordinator { config, identity, metrics, cluster } => {
+        Command::Coordinator { config, identity, metrics, page, cluster } => {
             let config = config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
             let client = cluster.client().await?;
             let options =
-                coordinator::Options { config, namespace: client.default_namespace().into(), identity, metrics };
+                coordinator::Options { config, namespace: client.default_namespace().into(), identity, metrics, page };
             Box::pin(coordinator::run(client, options, stop)).await;
         }
     }

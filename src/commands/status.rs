@@ -1,15 +1,50 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use criscope_proto::admin::gateway::Request;
 use criscope_proto::admin::{self, Empty, FeatureState, Mode, Status};
 use criscope_proto::text;
+use criscope_shim::config;
 use criscope_shim::socket::DEFAULT_ADMIN;
+use sha2::{Digest, Sha256};
 
+use super::place::Place;
 use super::{Found, Global};
 use crate::install::{self, Root};
 use crate::output::table;
 
-pub async fn run(global: &Global) -> Result<Found> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// One line for each node, through the API server
+    #[arg(long, conflicts_with = "node")]
+    all_nodes: bool,
+    #[command(flatten)]
+    place: Place,
+}
+
+pub async fn run(Args { all_nodes, place }: Args, global: &Global) -> Result<Found> {
+    if all_nodes {
+        return super::fleet::run(&place, global).await;
+    }
+    let status = match place.remote(global, None).await? {
+        Some((fleet, node)) => fleet.call(&node, &Request::Status).await?,
+        None => here(global).await?,
+    };
+    global.output.print(&status, render)?;
+    Ok(Found::problem_if(!problems(&status).is_empty()))
+}
+
+pub fn problems(status: &Status) -> Vec<String> {
+    let runtime = (!status.runtime.reachable).then(|| "the runtime is down".to_owned());
+    let mode =
+        (!matches!(status.mode, Mode::Normal | Mode::Bypass)).then(|| format!("it is {}", status.mode.describe()));
+    let config = status.config_error.as_ref().map(|error| format!("its configuration is not in use: {error}"));
+    let failed = status.features.iter().filter(|feature| feature.state == FeatureState::Failed);
+    let failed = failed.map(|feature| format!("{} has failed", feature.name));
+    [runtime, mode, config].into_iter().flatten().chain(status.warnings.clone()).chain(failed).collect()
+}
+
+async fn here(global: &Global) -> Result<Status> {
     let installed = global.admin_socket == Path::new(DEFAULT_ADMIN) && Path::new(install::SERVICE_UNIT).exists();
     let mut shim = match global.shim().await {
         Err(error) if installed && error.is_absent() => {
@@ -19,19 +54,13 @@ pub async fn run(global: &Global) -> Result<Found> {
     };
     let mut status = shim.call(admin::STATUS, Empty {}).await?;
     if installed {
+        status.config = std::fs::read(config::DEFAULT_PATH).ok().map(|text| format!("{:.8x}", Sha256::digest(text)));
         status.warnings.extend(install::drift(&Root::new(None)?).unwrap_or_else(|error| Some(format!("{error:#}"))));
         if !status.clients.iter().any(|client| client.name == "kubelet") {
             status.warnings.push("kubelet is not connected to the shim".into());
         }
     }
-    global.output.print(&status, render)?;
-    Ok(Found::problem_if(
-        !status.runtime.reachable
-            || !matches!(status.mode, Mode::Normal | Mode::Bypass)
-            || status.config_error.is_some()
-            || !status.warnings.is_empty()
-            || status.features.iter().any(|feature| feature.state == FeatureState::Failed),
-    ))
+    Ok(status)
 }
 
 fn render(status: &Status) -> String {

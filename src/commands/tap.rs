@@ -1,8 +1,10 @@
 use anyhow::Result;
+use criscope_proto::admin::gateway::Request;
 use criscope_proto::admin::{self, PodName, TapEvent, TapRequest};
 use criscope_proto::text;
 use criscope_shim::admin::AdminError;
 
+use super::place::Place;
 use super::{Found, Global};
 use crate::output::{self, Format, millis};
 
@@ -14,15 +16,27 @@ pub struct Args {
     /// Also show polling that succeeds: lists, statuses, stats and exec probes
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    place: Place,
 }
 
-pub async fn run(Args { pod, all }: Args, global: &Global) -> Result<Found> {
-    let mut calls = global.shim().await?.stream(admin::TAP, TapRequest { pod, all }).await?;
+pub async fn run(Args { pod, all, place }: Args, global: &Global) -> Result<Found> {
+    let request = TapRequest { pod, all };
+    if let Some((fleet, node)) = place.remote(global, request.pod.as_ref()).await? {
+        let mut calls = fleet.open(&node, &Request::Tap(request)).await?;
+        return show(all, global, async || calls.next().await).await;
+    }
+    let mut calls = global.shim().await?.stream(admin::TAP, request).await?;
+    show(all, global, async || Ok(calls.message().await.map_err(AdminError::from)?.ok_or(AdminError::Closed)?)).await
+}
+
+async fn show(all: bool, global: &Global, mut next: impl AsyncFnMut() -> Result<TapEvent>) -> Result<Found> {
     if global.output == Format::Text {
         let hint = if all { "" } else { " Polling is hidden unless it fails; --all shows it." };
         output::note(&format!("Showing calls as they end; times are UTC.{hint}"));
     }
-    while let Some(call) = calls.message().await.map_err(AdminError::from)? {
+    loop {
+        let call = next().await?;
         if call.missed > 0 {
             output::note(&format!("({} calls missed: the output is read too slowly)", call.missed));
         }
@@ -31,7 +45,6 @@ pub async fn run(Args { pod, all }: Args, global: &Global) -> Result<Found> {
             Format::Json => output::write(&(serde_json::to_string(&call)? + "\n"))?,
         }
     }
-    Err(AdminError::Closed.into())
 }
 
 fn line(call: &TapEvent) -> String {

@@ -21,6 +21,10 @@ struct Row<'a> {
 }
 
 pub fn render(trace: &Trace) -> String {
+    titled(&format!("Pod {}/{}", trace.namespace, trace.name), trace)
+}
+
+pub fn titled(title: &str, trace: &Trace) -> String {
     let origin = trace.spans.iter().map(|span| span.start).min().unwrap_or(trace.now);
     let (mut sections, mut busy_until) = (Vec::<Vec<Row<'_>>>::new(), f64::NEG_INFINITY);
     for span in trace.spans.iter().filter(|span| span.kind != SpanKind::Pod) {
@@ -35,15 +39,16 @@ pub fn render(trace: &Trace) -> String {
     }
     let width = sections.iter().flatten().map(|row| row.label.chars().count()).max().unwrap_or(0);
 
-    let pod = one_line(&format!("{}/{}", trace.namespace, trace.name), LINE_LIMIT);
-    let mut out = format!("Pod {pod}, from {} UTC\nTrace {}\n\n", origin.strftime("%F %T"), trace.trace_id);
+    let id =
+        if trace.trace_id.is_empty() { String::new() } else { format!("Trace {}\n", one_line(&trace.trace_id, 32)) };
+    let mut out = format!("{}, from {} UTC\n{id}\n", one_line(title, LINE_LIMIT), origin.strftime("%F %T"));
     let _ = writeln!(out, "{:>7}  {:width$}  {:>7}", "AT", "STEP", "TOOK");
     for section in &sections {
         section.iter().for_each(|row| out += &line(row, section, width));
         out.push('\n');
     }
     if trace.dropped_spans > 0 {
-        let _ = writeln!(out, "{} steps from the middle are no longer kept.", trace.dropped_spans);
+        let _ = writeln!(out, "{} more are left out.", trace.dropped_spans);
     }
     out + &one_line(&trace.summary, LINE_LIMIT) + "\n"
 }

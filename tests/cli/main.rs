@@ -9,6 +9,8 @@ mod checks;
 mod config;
 mod exporting;
 mod failing_open;
+mod manual;
 mod observing;
+mod page;
 mod probers;
 mod sockets;

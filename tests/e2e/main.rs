@@ -6,6 +6,7 @@
 mod collector;
 mod commands;
 mod early_ip;
+mod fleet;
 mod grace_periods;
 mod install;
 mod lab;

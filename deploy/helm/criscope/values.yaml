@@ -8,6 +8,14 @@ imagePullSecrets: []
 
 metrics:
   host: 0.0.0.0 # "[::]" in an IPv6 cluster
+  # These two need the Prometheus operator's resources.
+  podMonitor: false
+  alerts: false
+  labels: {} # on both, for Prometheus to select them by
+  dashboard: false
+
+page:
+  host: 127.0.0.1 # it has no login, so by default only a port-forward reaches it
 
 probes:
   enabled: true
@@ -54,3 +62,23 @@ probes:
     resources:
       requests: {cpu: 10m, memory: 16Mi}
       limits: {memory: 64Mi}
+
+shim:
+  enabled: false
+  # absent takes the shim off the nodes. Nothing else does, not even helm uninstall.
+  state: present
+  # How many nodes change at once, after the first.
+  atOnce: 1
+  # Raise this to go on after a failure with nothing else changed.
+  attempt: 0
+  # As /etc/criscope/config.yaml; see `criscope config default`.
+  config: {}
+  prefix: "" # where the binary goes, if not /opt/criscope
+  controlPlanes: false
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+  priorityClassName: ""
+  # Of the pod that installs the shim. The shim itself is a systemd unit.
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}

@@ -11,6 +11,7 @@ mod leader;
 mod links;
 mod marks;
 mod metrics;
+mod page;
 mod publish;
 pub mod store;
 mod watch;
@@ -51,6 +52,7 @@ pub struct Options {
     /// The pod's name.
     pub identity: String,
     pub metrics: Option<SocketAddr>,
+    pub page: Option<SocketAddr>,
 }
 
 pub async fn run(client: Client, options: Options, stop: impl Future<Output = ()>) {
@@ -66,6 +68,17 @@ pub async fn run(client: Client, options: Options, stop: impl Future<Output = ()
         registry.register_collector(Box::new(metrics::Metrics(latest.clone())));
         let registry = Arc::new(registry);
         tokio::spawn(http::serve(address, move |request| std::future::ready(http::metrics(&request, &registry))));
+    }
+    if let Some(address) = options.page {
+        let page = Arc::new(page::Page {
+            address,
+            latest: latest.clone(),
+            maps: Api::namespaced(client.clone(), &options.namespace),
+        });
+        tokio::spawn(http::serve(address, move |request| {
+            let page = page.clone();
+            async move { page.answer(request).await }
+        }));
     }
     let election = Arc::new(Election::new(Api::namespaced(client.clone(), &options.namespace), options.identity));
     let config = Arc::new(options.config);

@@ -4,6 +4,7 @@
 
 mod check;
 mod codec;
+pub mod gateway;
 mod status;
 mod tap;
 mod trace;

@@ -16,6 +16,8 @@ pub struct Status {
     pub api: Option<String>,
     pub clients: Vec<Client>,
     pub features: Vec<FeatureStatus>,
+    /// The start of the configuration file's SHA-256, which tells nodes that differ. The command adds it.
+    pub config: Option<String>,
     /// What is wrong with the installation. The command adds these.
     pub warnings: Vec<String>,
 }

@@ -216,6 +216,7 @@ impl Control {
             api: features.map(Features::api_status),
             clients: self.relay.clients.list(),
             features: features.map_or_else(Features::all_off, Features::statuses),
+            config: None,
             warnings: Vec::new(),
         }
     }

@@ -1,4 +1,4 @@
-mod workload;
+pub mod workload;
 
 use std::path::PathBuf;
 use std::time::Duration;

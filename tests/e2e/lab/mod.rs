@@ -13,6 +13,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+pub use chart::CHART;
 pub use metrics::Metrics;
 pub use node::{INSTALLER, Node};
 pub use pod::Pod;
@@ -76,8 +77,11 @@ impl Lab {
 
     /// Runs `criscope` as an operator does, with a kubeconfig and away from any node.
     pub fn criscope(&self, args: &[&str]) -> Output {
-        let kubeconfig = format!("KUBECONFIG={}/admin.conf", state_dir().display());
-        self.hub(&[&["env", "-i", &kubeconfig, &node::binary()], args].concat())
+        Output::of(as_operator(args))
+    }
+
+    pub fn spawn_criscope(&self, args: &[&str]) -> Background {
+        Background::start(as_operator(args))
     }
 
     pub fn start_jaeger(&self) {
@@ -184,12 +188,17 @@ impl Drop for Lab {
     }
 }
 
+fn as_operator(args: &[&str]) -> Command {
+    let kubeconfig = format!("KUBECONFIG={}/admin.conf", state_dir().display());
+    script(&[&["hub", "env", "-i", &kubeconfig, &node::binary()], args].concat())
+}
+
 fn script(args: &[&str]) -> Command {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab"));
     command.args(args);
     command
 }
 
-fn state_dir() -> PathBuf {
+pub fn state_dir() -> PathBuf {
     env::var_os("LAB_DIR").map_or("/var/lib/kubelab".into(), PathBuf::from)
 }

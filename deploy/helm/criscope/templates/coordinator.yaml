@@ -66,7 +66,12 @@ spec:
         - name: coordinator
           {{- include "criscope.image" . | nindent 10 }}
           {{- include "criscope.unprivileged" . | nindent 10 }}
-          args: [probes, coordinator, --config=/config/config.json, {{ printf "--metrics=%s:9757" .Values.metrics.host | quote }}]
+          args:
+            - probes
+            - coordinator
+            - --config=/config/config.json
+            - {{ printf "--metrics=%s:9757" .Values.metrics.host | quote }}
+            - {{ printf "--page=%s:9756" .Values.page.host | quote }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
           resources: {{ toJson $own.resources }}

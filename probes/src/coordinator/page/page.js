@@ -1,0 +1,141 @@
+// Names, labels and reasons come from the cluster, so they only ever enter the page as text.
+
+/**
+ * @typedef {{name: string, verdict: string, reasons: string[], group?: string, since?: string, failing?: string[],
+ *   untested?: string[], latencyMs: ?number, loss: ?number}} Row
+ * @typedef {{at: string, verdict: string, summary: string, nodes: string[]}} Change
+ * @typedef {{clusterId: string, updated: string, verdict: string, since: string, summary: string, advice: string,
+ *   notes: string[], groups: string[][], groupedBy: string, paths: string[], nodes: Row[], history: Change[]}} Report
+ */
+
+const WORST_FIRST = ["faulty", "affected", "unknown", "healthy"];
+/** With more nodes than this, each is a dot, and only the first few troubled ones of a group are also named. */
+const NAMED = 60;
+const NAMED_IN_GROUP = 6;
+
+/** @type {Report | undefined} */
+let report;
+let drawn = "";
+
+/** @param {string} id */
+const part = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));
+const chosen = () => new URLSearchParams(location.hash.slice(1)).get("node");
+
+/** @param {string} tag @param {string} kind @param {...(Node | string)} children */
+function make(tag, kind, ...children) {
+  const element = document.createElement(tag);
+  if (kind) element.className = kind;
+  element.append(...children);
+  return element;
+}
+
+/** @param {string} time */
+function ago(time) {
+  const seconds = Math.max(0, Math.round((Date.now() - Date.parse(time)) / 1000));
+  if (seconds < 120) return `${seconds} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+}
+
+/** @param {Row} node @param {boolean} named */
+function button(node, named) {
+  const element = make("button", `node ${node.verdict}`, ...(named ? [node.name, make("small", "", node.verdict)] : []));
+  element.title = `${node.name}: ${node.verdict}`;
+  element.tabIndex = named ? 0 : -1;
+  element.setAttribute("aria-pressed", String(node.name === chosen()));
+  element.onclick = () => (location.hash = node.name === chosen() ? "" : String(new URLSearchParams({ node: node.name })));
+  return element;
+}
+
+/** @param {Report} report */
+function drawMap({ nodes, groups, groupedBy }) {
+  const wanted = part("find").value.trim().toLowerCase();
+  // Drawing again would take the focus and the tooltip away.
+  const state = JSON.stringify([wanted, chosen(), groups, nodes.map((node) => [node.name, node.verdict, node.group])]);
+  if (state === drawn) return;
+  drawn = state;
+  const sides = new Map(groups.flatMap((names, at) => names.map((name) => [name, `Side ${at + 1} of the partition`])));
+  const shown = nodes.filter((node) => node.name.toLowerCase().includes(wanted));
+  /** @type {Map<string, Row[]>} */
+  const grouped = new Map();
+  for (const node of shown) {
+    const title = sides.get(node.name) ?? (node.group ? `${groupedBy.split("/").pop()} ${node.group}` : `No ${groupedBy} label`);
+    (grouped.get(title) ?? grouped.set(title, []).get(title))?.push(node);
+  }
+  const named = shown.length <= NAMED;
+  const blocks = [...grouped].sort(([a], [b]) => a.localeCompare(b)).map(([title, members]) => {
+    members.sort((a, b) => WORST_FIRST.indexOf(a.verdict) - WORST_FIRST.indexOf(b.verdict));
+    const troubled = named ? members : members.filter((node) => node.verdict !== "healthy").slice(0, NAMED_IN_GROUP);
+    return make("div", "", make("h3", "", `${title} · ${members.length}`),
+      make("div", "nodes", ...troubled.map((node) => button(node, true))),
+      make("div", "nodes dense", ...(named ? [] : members.map((node) => button(node, false)))));
+  });
+  part("map").replaceChildren(...(blocks.length ? blocks : [make("p", "faint", "No node matches.")]));
+  const counts = WORST_FIRST.map((verdict) => ({ verdict, count: nodes.filter((node) => node.verdict === verdict).length }));
+  part("legend").replaceChildren(...counts.filter(({ count }) => count).map(({ verdict, count }) => make("span", `word ${verdict}`, `${count} ${verdict}`)));
+}
+
+/** @param {Change[]} changes */
+function history(changes) {
+  const rows = [...changes].reverse().map(({ at, verdict, summary }) =>
+    make("tr", "", make("td", "faint", `${ago(at)} ago`), make("td", "", make("span", `word ${verdict}`, verdict), " ", summary)));
+  return rows.length ? make("table", "", ...rows) : make("p", "faint", "Nothing has happened.");
+}
+
+/** @param {Report} report @param {Row} node */
+function paths({ paths }, node) {
+  const names = paths.map((path) => path.split("/"));
+  const routes = [...new Set(names.map(([route, , family]) => `${route} ${family}`))];
+  /** @param {string} path */
+  const cell = (path) => {
+    const untested = node.untested?.includes(path) || node.verdict === "unknown";
+    const state = node.failing?.includes(path) ? "failing" : untested ? "untested" : "ok";
+    return paths.includes(path) ? make("td", `word ${state}`, state) : make("td", "");
+  };
+  return make("table", "", make("tr", "faint", ...["", "TCP", "UDP", "Full size"].map((head) => make("th", "", head))),
+    ...routes.map((route) => make("tr", "", make("td", "", route), ...["tcp", "udp", "mtu"].map((kind) => cell(route.replace(" ", `/${kind}/`))))));
+}
+
+/** @param {Report} report */
+function drawDetail(report) {
+  const node = report.nodes.find(({ name }) => name === chosen());
+  if (!node) return part("detail").replaceChildren(make("h2", "", "History"), make("p", "faint", "Choose a node to see its paths."), history(report.history));
+  const latency = node.latencyMs === null ? "not measured" : `${node.latencyMs} ms`;
+  const loss = node.loss === null ? "not measured" : `${Math.round(node.loss * 100)}%`;
+  part("detail").replaceChildren(
+    make("h2", "", node.name, " ", make("span", `tag ${node.verdict}`, node.verdict)),
+    make("ul", "", ...node.reasons.map((reason) => make("li", "", reason))),
+    make("p", "faint", `Latency ${latency} · loss ${loss}`),
+    make("h3", "", "Paths"), paths(report, node),
+    make("h3", "", "History"), history(report.history.filter(({ nodes }) => nodes.includes(node.name))));
+}
+
+function draw() {
+  if (!report) return;
+  document.title = `${report.verdict} · criscope`;
+  part("cluster").textContent = report.clusterId;
+  part("updated").textContent = `updated ${ago(report.updated)} ago`;
+  part("verdict").className = report.verdict;
+  part("verdict").replaceChildren(
+    make("span", "tag", report.verdict), make("span", "faint", ` for ${ago(report.since)}`), make("h1", "", report.summary),
+    make("p", "", report.advice), ...report.notes.map((note) => make("p", "faint", note)));
+  drawMap(report);
+  drawDetail(report);
+}
+
+async function refresh() {
+  try {
+    const response = await fetch("report.json", { signal: AbortSignal.timeout(15000) });
+    if (!response.ok) throw new Error(await response.text());
+    report = await response.json();
+    part("error").hidden = true;
+  } catch (error) {
+    part("error").textContent = `What is shown may be out of date. The report cannot be read: ${error}`;
+    part("error").hidden = false;
+  }
+  draw();
+  setTimeout(refresh, 3000 + 2 * (report?.nodes.length ?? 0));
+}
+
+addEventListener("hashchange", draw);
+part("find").oninput = draw;
+refresh();

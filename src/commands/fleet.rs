@@ -1,0 +1,94 @@
+//! `status --all-nodes`.
+
+use anyhow::Result;
+use criscope_proto::admin::gateway::Request;
+use criscope_proto::admin::{Mode, Status};
+use criscope_report::ApiError;
+use criscope_report::k8s_openapi::api::core::v1::Node;
+use criscope_report::kube::api::ListParams;
+use criscope_report::kube::{Api, ResourceExt};
+use futures_util::StreamExt;
+use serde::Serialize;
+
+use super::place::Place;
+use super::{Found, Global, status};
+use crate::output::table;
+use crate::remote::Fleet;
+
+const AT_ONCE: usize = 24;
+
+#[derive(Serialize)]
+struct Nodes {
+    nodes: Vec<Row>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    name: String,
+    /// `None` if it has no shim pod.
+    rollout: Option<String>,
+    kubelet_uses_shim: bool,
+    problems: Vec<String>,
+    status: Option<Status>,
+}
+
+pub async fn run(place: &Place, global: &Global) -> Result<Found> {
+    let client = place.cluster.client().await?;
+    let fleet = place.fleet(&client).await?;
+    let nodes = Api::<Node>::all(client).list_metadata(&ListParams::default()).await.map_err(ApiError::from)?;
+    anyhow::ensure!(
+        nodes.iter().any(|node| fleet.has(&node.name_any())),
+        "no shim pod runs in this cluster; the chart adds them with shim.enabled=true"
+    );
+    let rows = futures_util::stream::iter(nodes).map(|node| ask(&fleet, node.name_any())).buffered(AT_ONCE);
+    let nodes = Nodes { nodes: rows.collect().await };
+    global.output.print(&nodes, render)?;
+    Ok(Found::problem_if(nodes.nodes.iter().any(|row| !row.problems.is_empty())))
+}
+
+async fn ask(fleet: &Fleet, name: String) -> Row {
+    if !fleet.has(&name) {
+        return Row { name, ..Row::default() };
+    }
+    let (rollout, status) =
+        tokio::join!(fleet.call::<String>(&name, &Request::Rollout), fleet.call(&name, &Request::Status));
+    let (rollout, mut problems) =
+        rollout.map_or_else(|error| ("unknown".into(), vec![format!("{error:#}")]), |state| (state, Vec::new()));
+    // It goes on with the reason, after a colon.
+    let (rollout, why) =
+        rollout.split_once(": ").map_or((&*rollout, None), |(state, why)| (state, Some(why.to_owned())));
+    problems.extend(why);
+    match &status {
+        Ok(status) => problems.extend(status::problems(status)),
+        Err(error) if rollout == "installed" => problems.push(format!("{error:#}")),
+        Err(_) => {}
+    }
+    let status: Option<Status> = status.ok();
+    let kubelet_uses_shim = status.iter().flat_map(|status| &status.clients).any(|client| client.name == "kubelet");
+    Row { name, rollout: Some(rollout.into()), kubelet_uses_shim, problems, status }
+}
+
+fn render(Nodes { nodes }: &Nodes) -> String {
+    let row = |row: &Row| {
+        let of = |field: fn(&Status) -> String| row.status.as_ref().map_or("-".into(), field);
+        [
+            row.name.clone(),
+            row.rollout.clone().unwrap_or("no shim pod".into()),
+            of(|status| status.version.clone()),
+            of(|status| status.config.clone().unwrap_or("default".into())),
+            of(|status| if status.mode == Mode::Bypass { "on" } else { "off" }.into()),
+            if row.kubelet_uses_shim {
+                "yes"
+            } else if row.rollout.is_some() {
+                "no"
+            } else {
+                "-"
+            }
+            .into(),
+            row.problems.join("; "),
+        ]
+    };
+    let head = ["NODE", "ROLL-OUT", "VERSION", "CONFIG", "BYPASS", "KUBELET USES IT", "PROBLEMS"].map(String::from);
+    table(std::iter::once(head).chain(nodes.iter().map(row)))
+}

@@ -1,0 +1,127 @@
+//! Reaches a node's shim from anywhere: through the API server, as the user, to the chart's shim pod on that node.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, bail};
+use criscope_probes::coordinator::{COMPONENT, OUR_PODS, bounded};
+use criscope_proto::admin::PodName;
+use criscope_proto::admin::gateway::{PORT, Reply, Request};
+use criscope_report::k8s_openapi::api::core::v1::Pod;
+use criscope_report::kube::api::{ApiResource, DynamicObject, ListParams};
+use criscope_report::kube::{Api, Client, ResourceExt};
+use criscope_report::{ApiError, kube};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::time::{Duration, timeout};
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(15);
+/// A check of a full node whose plugins hang takes minutes.
+const ANSWER_LIMIT: Duration = Duration::from_secs(600);
+const LINE_LIMIT: u64 = 64 << 20;
+
+pub fn pods(client: &Client, namespace: Option<&str>) -> Api<DynamicObject> {
+    let kind = ApiResource::erase::<Pod>(&());
+    namespace.map_or_else(|| Api::all_with(client.clone(), &kind), |ns| Api::namespaced_with(client.clone(), ns, &kind))
+}
+
+pub async fn node_of(client: &Client, pod: &PodName) -> Result<String> {
+    let found = bounded(pods(client, Some(&pod.namespace)).get(&pod.name)).await;
+    let found =
+        found.with_context(|| format!("cannot find the node of pod {pod}; if it has gone, name it with --node"))?;
+    let node = found.data["spec"]["nodeName"].as_str().map(String::from);
+    node.ok_or_else(|| anyhow!("pod {pod} is on no node yet: {}", unscheduled(&found.data)))
+}
+
+pub fn unscheduled(pod: &serde_json::Value) -> &str {
+    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+    let scheduled = conditions.find(|condition| condition["type"] == "PodScheduled");
+    scheduled.and_then(|condition| condition["message"].as_str()).unwrap_or("the scheduler has not placed it")
+}
+
+/// The shim pods, by node.
+pub struct Fleet {
+    client: Client,
+    pods: BTreeMap<String, PodName>,
+}
+
+impl Fleet {
+    pub async fn find(client: &Client, namespace: Option<&str>, node: Option<&str>) -> Result<Self> {
+        let on_node = node.map_or(String::new(), |node| format!(",spec.nodeName={node}"));
+        let ours = ListParams::default().labels(&format!("{OUR_PODS},{COMPONENT}=shim"));
+        let (mut page, mut found) =
+            (ours.fields(&format!("status.phase=Running{on_node}")).limit(500), BTreeMap::new());
+        loop {
+            let listed = bounded(pods(client, namespace).list(&page)).await.map_err(|error| match error.code() {
+                Some(403) if namespace.is_none() => {
+                    anyhow!("{error}; name the chart's namespace with --chart-namespace")
+                }
+                _ => error.into(),
+            })?;
+            for pod in listed.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
+                let name = PodName { namespace: pod.namespace().unwrap_or_default(), name: pod.name_any() };
+                // Anyone can put our labels on a pod of their own, but it should not speak for a node unnoticed.
+                if let Some(other) = found.values().next().filter(|other: &&PodName| other.namespace != name.namespace)
+                {
+                    bail!(
+                        "there are shim pods in {} and {}; choose with --chart-namespace",
+                        other.namespace,
+                        name.namespace
+                    );
+                }
+                found.insert(pod.data["spec"]["nodeName"].as_str().unwrap_or_default().to_owned(), name);
+            }
+            page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
+            if page.continue_token.is_none() {
+                return Ok(Self { client: client.clone(), pods: found });
+            }
+        }
+    }
+
+    pub fn has(&self, node: &str) -> bool {
+        self.pods.contains_key(node)
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, node: &str, request: &Request) -> Result<T> {
+        let limit = if matches!(request, Request::Check) { ANSWER_LIMIT } else { CONNECT_LIMIT };
+        timeout(limit, self.open(node, request).await?.next())
+            .await
+            .with_context(|| format!("{node} does not answer"))?
+    }
+
+    pub async fn open(&self, node: &str, request: &Request) -> Result<Replies> {
+        let pod = self.pods.get(node);
+        let pod =
+            pod.with_context(|| format!("no shim pod runs on {node}; the chart adds them with shim.enabled=true"))?;
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
+        let forward = timeout(CONNECT_LIMIT, pods.portforward(&pod.name, &[PORT])).await;
+        let mut forward = forward.with_context(|| format!("{node} does not answer"))?.map_err(|error| match error {
+            kube::Error::UpgradeConnection(refusal) => {
+                anyhow!(
+                    "cannot reach {node}, which needs get and create on pods/portforward in {}: {refusal}",
+                    pod.namespace
+                )
+            }
+            other => ApiError::from(other).into(),
+        })?;
+        let mut stream = forward.take_stream(PORT).context("the port-forward has no stream")?;
+        stream.write_all((serde_json::to_string(request)? + "\n").as_bytes()).await?;
+        Ok(Replies { lines: Box::new(BufReader::new(stream)), node: node.into() })
+    }
+}
+
+pub struct Replies {
+    lines: Box<dyn AsyncBufRead + Unpin>,
+    node: String,
+}
+
+impl Replies {
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let (mut line, node) = (String::new(), &self.node);
+        if (&mut self.lines).take(LINE_LIMIT).read_line(&mut line).await? == 0 {
+            bail!("the shim pod on {node} closed the connection");
+        }
+        let reply: Reply<T> =
+            serde_json::from_str(&line).with_context(|| format!("cannot read the answer from {node}"))?;
+        reply.map_err(|error| anyhow!("on {node}: {error}"))
+    }
+}
