@@ -15,7 +15,7 @@ mod symptoms;
 mod verdict;
 mod words;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use criscope_proto::probes::control::{Name, Peer};
 use criscope_proto::probes::report::{Cause, Verdict};
@@ -49,6 +49,8 @@ pub struct Judge {
     worked: Lanes,
     node_port_worked: bool,
     never_worked: Lanes,
+    /// Nodes that have just joined, and whose routes may not have come yet.
+    newcomers: HashSet<Name>,
     suspects: [lane::Suspects; Lane::COUNT],
     first_seen: HashMap<(Name, String), Millis>,
     blames: Blames,
@@ -78,7 +80,9 @@ impl Judge {
     }
 
     pub fn is_troubled(&self, node: &str) -> bool {
-        self.blames.nodes.contains_key(node) || self.suspects.iter().any(|suspects| suspects.contains_key(node))
+        self.blames.nodes.contains_key(node)
+            || self.newcomers.contains(node)
+            || self.suspects.iter().any(|suspects| suspects.contains_key(node))
     }
 
     /// Whether some node's rules for the ClusterIP look wrong.
@@ -144,6 +148,9 @@ impl Judge {
         let faults = Some(findings.faults(&mut symptoms)).filter(|_| !self.shows_cluster_wide()).unwrap_or_default();
         findings.lesser_faults(&mut symptoms);
         symptoms::gather(reader, summaries, self.node_port_worked, &mut symptoms);
+        let is_new = |id: &Id| reader.is_joining(*id) && !(summaries[*id].untested() & self.worked).is_empty();
+        self.newcomers = (0..summaries.len()).filter(is_new).map(|id| evidence.members()[id].name().clone()).collect();
+        symptoms.0.retain(|name, _| !self.newcomers.contains(name));
         let well: Vec<bool> =
             summaries.iter().enumerate().map(|(id, summary)| self.is_well(reader, id, summary)).collect();
         let may_clear = !self.is_taking_over(now);

@@ -156,8 +156,8 @@ fn no_healthy_node_is_blamed_and_every_lone_faulty_node_is() {
 #[test]
 #[ignore = "takes minutes; docs/probes.md has the command"]
 fn the_same_holds_over_ten_thousand_faults_and_up_to_five_thousand_nodes() {
-    simulate(3..=12, 7200, 20);
-    simulate(13..=100, 2600, 20);
-    simulate(101..=1000, 160, 20);
-    simulate(1001..=5000, 40, 20);
+    simulate(3..=12, 8720, 20);
+    simulate(13..=100, 1200, 20);
+    simulate(101..=1000, 60, 20);
+    simulate(1001..=5000, 20, 20);
 }
