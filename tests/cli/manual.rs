@@ -27,7 +27,13 @@ fn every_metric_in_the_manual_the_alerts_and_the_dashboard_exists() {
     );
     let listed = words(&manual, "criscope_");
     for name in &listed {
-        assert!(code.contains(&format!("\"{}\"", name["criscope_".len()..].trim_end_matches("_total"))), "{name}");
+        assert!(
+            code.contains(&format!(
+                "\"{}\"",
+                name["criscope_".len()..].trim_end_matches("_total").trim_end_matches("_info")
+            )),
+            "{name}"
+        );
     }
     for name in words(&used.concat(), "criscope_") {
         assert!(listed.contains(&name.trim_end_matches("_bucket")), "{name}");
