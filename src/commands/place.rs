@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use criscope_proto::admin::PodName;
 use criscope_report::kube::Client;
+use criscope_shim::config;
 use criscope_shim::socket::{self, DEFAULT_ADMIN};
 
 use super::Global;
@@ -32,7 +33,9 @@ impl Place {
     /// `None` for this machine. With no shim here, a command about a pod goes to the pod's node.
     pub async fn remote(&self, global: &Global, pod: Option<&PodName>) -> Result<Option<(Fleet, String)>> {
         let shim_here = global.admin_socket != Path::new(DEFAULT_ADMIN)
-            || [DEFAULT_ADMIN, SERVICE_UNIT].iter().any(|path| Path::new(path).try_exists().unwrap_or(true));
+            || [DEFAULT_ADMIN, SERVICE_UNIT, config::DEFAULT_PATH]
+                .iter()
+                .any(|path| Path::new(path).try_exists().unwrap_or(true));
         let away = self.cluster.is_named() || !shim_here;
         let (client, node) = match (&self.node, pod) {
             (Some(node), _) => (self.cluster.client().await?, node.clone()),

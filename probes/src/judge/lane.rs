@@ -190,6 +190,10 @@ impl Case<'_> {
     ) -> Vec<(Id, [bool; 2])> {
         let (graph, reader) = (self.graph, self.reader);
         let clear = settled && self.has_majority() && graph.outsiders().all(|component| component.members.len() == 1);
+        let mut failures = HashMap::<Id, Vec<&Arc>>::new();
+        for arc in graph.arcs.iter().filter(|arc| arc.reading == Reading::Down) {
+            [arc.from, arc.to].into_iter().for_each(|id| failures.entry(id).or_default().push(arc));
+        }
         let mut isolated = Vec::new();
         for component in graph.outsiders().filter(|component| component.members.len() == 1) {
             let (id, cut) = (component.members[0], component.with_main.map(|tally| tally.up == 0 && tally.down > 0));
@@ -208,9 +212,10 @@ impl Case<'_> {
                     (own, other) if own == id => graph.is_outsider(other) || Some(graph.of[other]) == graph.main,
                     (other, own) => own == id && graph.is_outsider(other),
                 };
-                let old = |arc: &&Arc| matters(arc) && arc.reading == Reading::Down && arc.latest < *since;
+                let old = |arc: &&Arc| matters(arc) && arc.latest < *since;
                 let before = self.wanted.len();
-                self.wanted.extend(graph.arcs.iter().filter(old).map(|arc| (arc.from, arc.to)));
+                let own = failures.get(&id).into_iter().flatten().copied();
+                self.wanted.extend(own.filter(old).map(|arc| (arc.from, arc.to)));
                 let proven = component.with_main.into_iter().any(|tally| is_proven(tally) && tally.down > 1);
                 !(clear && proven && self.wanted.len() == before && !unheard.contains(&id) && self.stands_alone(id))
             });

@@ -1,6 +1,7 @@
 //! One pass over all the evidence, summed up for each node.
 
-use criscope_proto::probes::{Lanes, Side};
+use criscope_proto::probes::control::Sizes;
+use criscope_proto::probes::{Kind, Lanes, Side};
 
 use super::reading::{Reader, Reading};
 use crate::Millis;
@@ -41,6 +42,8 @@ pub struct Summary {
     pub reached: Option<Millis>,
     /// The oldest of the latest successes of the probes from and to it.
     pub proved: Option<Millis>,
+    /// The best measurement on its links that drop full-size packets.
+    pub too_big: Option<Sizes>,
     /// Probes sent and lost, with each peer.
     pub traffic: Vec<(usize, f32, f32)>,
 }
@@ -60,6 +63,11 @@ impl Summary {
             None => self.traffic.push((peer, sent, lost)),
         }
     }
+}
+
+/// The one whose search has gone furthest, and then the smallest.
+pub fn best(measured: impl Iterator<Item = Sizes>) -> Option<Sizes> {
+    measured.min_by_key(|sizes| (sizes.fails.saturating_sub(sizes.passes), sizes.passes))
 }
 
 fn earliest(known: &mut Option<Millis>, time: Millis) {
@@ -105,6 +113,9 @@ pub fn survey(reader: &Reader<'_>) -> Vec<Summary> {
                 let summary = &mut all[id];
                 (summary.up[direction], summary.down[direction]) =
                     (summary.up[direction] | up, summary.down[direction] | down);
+                if down.iter().any(|lane| lane.kind() == Kind::FullSize) {
+                    summary.too_big = best(summary.too_big.into_iter().chain(link.sizes));
+                }
                 proved.into_iter().for_each(|passed| earliest(&mut summary.proved, passed));
                 if link.planned && id != peer && reader.is_live(from, Side::Node) && (down & worked).is_empty() {
                     summary.add_traffic(peer, link.sent, link.lost);

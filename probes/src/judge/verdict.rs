@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use criscope_proto::probes::control::{Name, Sizes};
+use criscope_proto::probes::control::Name;
 use criscope_proto::probes::report::{Cause, Verdict};
 use criscope_proto::probes::{Kind, Lane, Lanes, Side};
 
@@ -11,7 +11,7 @@ use super::evidence::Id;
 use super::explain::explain;
 use super::lane::{Finding, Shape};
 use super::reading::Reader;
-use super::survey::{OUT, Summary};
+use super::survey::{OUT, Summary, best};
 use super::symptoms::Symptoms;
 use super::words;
 use crate::Millis;
@@ -61,22 +61,11 @@ impl Findings<'_> {
         })
     }
 
-    /// The smallest size that gets through on the links, to or from a node or anywhere, that drop full-size packets.
-    fn too_big(&self, node: Option<Id>) -> Option<Sizes> {
-        let members = self.reader.evidence.members().iter().enumerate();
-        let links = members.flat_map(|(from, member)| member.links.iter().map(move |link| (from, link)));
-        let links = links.filter(|(from, link)| node.is_none_or(|node| node == *from || node == link.to));
-        let drops = |(_, link): &(Id, &super::evidence::Link)| {
-            link.lanes.iter().any(|lane| lane.kind() == Kind::FullSize && link.edges[lane.index()].failures > 0)
-        };
-        links
-            .filter(drops)
-            .filter_map(|(_, link)| link.sizes)
-            .min_by_key(|sizes| (sizes.fails - sizes.passes.min(sizes.fails), sizes.passes))
-    }
-
-    fn describe(&self, lanes: Lanes, what: &str) -> String {
-        let sizes = lanes.iter().all(|lane| lane.kind() == Kind::FullSize).then(|| self.too_big(None)).flatten();
+    /// `node` is where to look for the size that passes, if not everywhere.
+    fn describe(&self, lanes: Lanes, what: &str, node: Option<Id>) -> String {
+        let summaries = node.map_or(self.summaries, |id| &self.summaries[id..=id]);
+        let sizes = best(summaries.iter().filter_map(|summary| summary.too_big));
+        let sizes = sizes.filter(|_| lanes.iter().all(|lane| lane.kind() == Kind::FullSize));
         format!("{} {what}{}", words::traffic(lanes), sizes.map_or(String::new(), |s| format!(": {}", words::sizes(s))))
     }
 
@@ -86,9 +75,9 @@ impl Findings<'_> {
         let between_pods = |lane: Lane| is_essential(lane) && lane.from() == Side::Pod;
         let stillborn = self.never_worked();
         let reason = match collapsed.iter().any(is_essential) {
-            true => self.describe(collapsed, "fails for most nodes"),
+            true => self.describe(collapsed, "fails for most nodes", None),
             false if stillborn.iter().any(between_pods) && !self.reader.worked.iter().any(between_pods) => {
-                self.describe(stillborn, "has never worked")
+                self.describe(stillborn, "has never worked", None)
             }
             false => return self.partition(),
         };
@@ -115,7 +104,7 @@ impl Findings<'_> {
             })
             .collect();
         let reason =
-            self.describe(self.lanes_where(|shape| matches!(shape, Shape::Split(_))), "fails between the groups");
+            self.describe(self.lanes_where(|shape| matches!(shape, Shape::Split(_))), "fails between the groups", None);
         let doubt =
             if groups.iter().all(|group| group.len() == 1) { " Two nodes cannot show which is at fault." } else { "" };
         Some(Judgement {
@@ -137,8 +126,7 @@ impl Findings<'_> {
             }
         }
         let fault = |(id, cut): (Id, [Lanes; 2])| {
-            let any_big = (cut[0] | cut[1]).iter().any(|lane| lane.kind() == Kind::FullSize);
-            let (cause, reasons) = words::isolation(cut, any_big.then(|| self.too_big(Some(id))).flatten());
+            let (cause, reasons) = words::isolation(cut, self.summaries[id].too_big);
             (
                 self.name(id).clone(),
                 Fault { cause, reasons, extent: cut.iter().map(|lanes| lanes.iter().count()).sum() },
@@ -184,13 +172,15 @@ impl Findings<'_> {
         }
         for (&(a, b), lanes) in &links {
             for (own, other) in [(a, b), (b, a)].map(|(own, other)| (self.name(own), self.name(other))) {
-                symptoms.add(own, &format!("link/{other}"), || self.describe(*lanes, &format!("with {other} fails")));
+                symptoms.add(own, &format!("link/{other}"), || {
+                    self.describe(*lanes, &format!("with {other} fails"), Some(a))
+                });
             }
         }
         let collapsed = self.lanes_where(|shape| matches!(shape, Shape::Collapsed(_)));
         let stillborn = self.never_worked().filter(|lane| (lane.from(), lane.to()) == (Side::Pod, Side::Pod));
         for (lanes, what) in [(collapsed, "fails for most nodes"), (stillborn, "has never worked")] {
-            let reason = (!lanes.is_empty()).then(|| self.describe(lanes, what));
+            let reason = (!lanes.is_empty()).then(|| self.describe(lanes, what, None));
             reason
                 .iter()
                 .for_each(|reason| self.active().for_each(|id| symptoms.add(self.name(id), what, || reason.clone())));

@@ -68,7 +68,7 @@ fn replace_canaries(lab: &Lab, node: &str) {
 
 #[test]
 #[ignore = "needs the lab"]
-fn clusters_of_one_and_two_nodes_get_sensible_answers() {
+fn in_full_clusters_of_one_and_two_nodes_get_sensible_answers() {
     let lab = Lab::up(2);
     lab.load_image();
     lab.criscope(&["validate"]).exits(2);
