@@ -26,6 +26,14 @@ fn a_roll_out_stops_at_its_first_failure_and_the_fleet_is_run_from_a_laptop() {
         let common = "shim.enabled=true,shim.nodeSelector.shim=yes,probes.groupBy=kubernetes.io/os";
         lab.helm("upgrade", &["--install", "--set", &format!("{common},{values}")]).ok();
     };
+    let blank = lab
+        .helm("template", &["--set=shim.enabled=true,shim.state=null,shim.atOnce=null,shim.config=null"])
+        .ok()
+        .stdout;
+    assert!(
+        blank.contains("--at-once=1\n            - --config="),
+        "a value that is left empty must not remove the shim"
+    );
     let admit = |node: &str| drop(lab.kubectl(&["label", "node", node, "shim=yes"]).ok());
     // The shim cannot start there, so the install gets half way and has to roll back.
     lab.node(2).write("/etc/systemd/system/criscope.service.d/fault.conf", "[Unit]\nAssertPathExists=/nowhere\n");

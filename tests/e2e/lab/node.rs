@@ -90,7 +90,11 @@ impl Node {
     }
 
     pub fn metrics(&self) -> Metrics {
-        Metrics(self.http("/metrics").ok().stdout)
+        self.scrape(9753)
+    }
+
+    pub fn scrape(&self, port: u16) -> Metrics {
+        Metrics(self.on(&["curl", "-fsSm", "5", &format!("http://127.0.0.1:{port}/metrics")]).ok().stdout)
     }
 
     /// Changes whenever the unit is started again.

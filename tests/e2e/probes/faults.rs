@@ -55,8 +55,15 @@ fn first_three(lab: &Lab, place: &str, lost_route: (String, String)) {
 fn four_nodes(dual_stack: bool, flags: &[&str]) -> Lab {
     let lab = cluster(4, dual_stack, flags);
     lab.run(&["dns"]).ok();
-    for (node, pool) in ALL.iter().zip(["old", "old", "new", "new"]) {
-        lab.kubectl(&["label", "node", node, &format!("example.com/pool={pool}")]).ok();
+    for (node, (pool, zone)) in ALL.iter().zip([("old", "a"), ("old", "b"), ("new", "a"), ("new", "b")]) {
+        lab.kubectl(&[
+            "label",
+            "node",
+            node,
+            &format!("example.com/pool={pool}"),
+            &format!("topology.kubernetes.io/zone={zone}"),
+        ])
+        .ok();
     }
     validate(&lab);
     lab
@@ -76,7 +83,12 @@ fn two_against_two(lab: &Lab, name: &str, sides: [&str; 2]) {
 fn a_lost_route_is_blamed_on_its_node_and_a_partition_on_none() {
     let lab = four_nodes(false, &["--set", "probes.taint=true"]);
     let lost_route = route(PODS_2, "198.18.0.12");
+    let probes = || lab.node(2).scrape(9758).sum("criscope_probes_total", &[]);
+    let (started, before) = (Instant::now(), probes());
     show(&lab, "a lost route", "hub", lost_route.clone(), ("node-fault", &["node2"], "pod-to-pod"));
+    let rate = (probes() - before) / started.elapsed().as_secs_f64();
+    println!("the faulty node made {rate:.1} probes a second");
+    assert!(rate > 0.0 && rate <= 10.0);
     two_against_two(&lab, "two against two", ["10.244.1.0/24, 10.244.2.0/24", "10.244.3.0/24, 10.244.4.0/24"]);
 
     sh(&lab, "hub", &lost_route.0);

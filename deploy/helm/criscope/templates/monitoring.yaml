@@ -10,7 +10,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: criscope}
   podMetricsEndpoints:
     {{- range $component, $port := dict "shim" 9753 "coordinator" 9757 "agent" 9758 }}
-    {{- if or (ne $component "shim") (eq $.Values.shim.state "present") }}
+    {{- if or (ne $component "shim") (ne (toString $.Values.shim.state) "absent") }}
     - relabelings:
         - {action: keep, sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component], regex: {{ $component }}}
         # The coordinator declares no port, so that two fit on one node.

@@ -1,6 +1,6 @@
 {{- if .Values.shim.enabled }}
 {{- $own := .Values.shim }}
-{{- $config := merge (deepCopy $own.config) (dict "metrics" (dict "listen" (printf "%s:9753" .Values.metrics.host))) | toYaml }}
+{{- $config := merge (deepCopy ($own.config | default dict)) (dict "metrics" (dict "listen" (printf "%s:9753" .Values.metrics.host))) | toYaml }}
 {{- $revision := list $config .Values.image $own.state $own.prefix $own.attempt | toJson | sha256sum | trunc 12 }}
 # The pods take turns through this.
 apiVersion: coordination.k8s.io/v1
@@ -77,8 +77,8 @@ spec:
           args:
             - node
             - --revision={{ $revision }}
-            - --at-once={{ $own.atOnce }}
-            {{- if eq $own.state "present" }}
+            - --at-once={{ $own.atOnce | default 1 }}
+            {{- if ne (toString $own.state) "absent" }}
             - --config=/config/{{ $revision }}.yaml
             {{- with $own.prefix }}
             - {{ printf "--prefix=%s" . | replace "$(" "$$(" | quote }}
