@@ -7,6 +7,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use super::evidence::Id;
 use super::reading::{Reader, Reading};
 use super::survey::{IN, OUT, Onset, RECENT, Summary};
+use crate::prober::FAILURES;
 use crate::{Millis, NEVER};
 
 #[derive(Clone, Copy)]
@@ -115,7 +116,8 @@ impl Graph {
             for (own, other, direction) in [(of[arc.from], of[arc.to], OUT), (of[arc.to], of[arc.from], IN)] {
                 let component = &mut components[own];
                 component.with_any[direction].add(arc);
-                component.troubled |= arc.reading == Reading::Down;
+                // Also if the failures are in doubt, or a suspect's partner could go unnoticed.
+                component.troubled |= arc.reading != Reading::Up && arc.failures >= FAILURES;
                 if Some(other) == main {
                     component.with_main[direction].add(arc);
                     component.parted = component.parted.max((arc.reading == Reading::Down).then_some(arc.latest));

@@ -124,15 +124,19 @@ fn one_fault(world: &mut World, what: &str, times: &mut Times) {
     times.entry(if churns { "any, with churn" } else { kind }).or_default().push((found, cleared));
 }
 
+fn one_cluster(size: usize, seed: u64, faults: usize, times: &mut Times) {
+    let (mut world, what) = (World::new(size, seed), format!("seed {seed}"));
+    run(&mut world, &what, &BTreeSet::new(), Verdict::Healthy, |world| {
+        world.now > 25_000 && world.judge.verdict() == Verdict::Healthy
+    });
+    (0..faults).for_each(|at| one_fault(&mut world, &format!("{what}, fault {at}"), times));
+}
+
 fn simulate(sizes: std::ops::RangeInclusive<usize>, faults: usize, faults_each: usize) {
     let mut times = Times::new();
     for seed in 0..(faults / faults_each) as u64 {
         let size = if seed == 0 { *sizes.end() } else { fastrand::Rng::with_seed(seed).usize(sizes.clone()) };
-        let (mut world, what) = (World::new(size, seed), format!("seed {seed}"));
-        run(&mut world, &what, &BTreeSet::new(), Verdict::Healthy, |world| {
-            world.now > 25_000 && world.judge.verdict() == Verdict::Healthy
-        });
-        (0..faults_each).for_each(|at| one_fault(&mut world, &format!("{what}, fault {at}"), &mut times));
+        one_cluster(size, seed, faults_each, &mut times);
     }
     for (kind, times) in times {
         let (mut found, mut cleared): (Vec<_>, Vec<_>) = times.into_iter().unzip();
@@ -151,6 +155,14 @@ fn simulate(sizes: std::ops::RangeInclusive<usize>, faults: usize, faults_each: 
 fn no_healthy_node_is_blamed_and_every_lone_faulty_node_is() {
     simulate(3..=12, 60, 10);
     simulate(13..=50, 10, 10);
+}
+
+/// Each of these once got a healthy node blamed, or a false alarm.
+#[test]
+fn what_is_left_of_one_fault_is_not_taken_for_another() {
+    for (size, seed, faults) in [(12, 0, 11), (12, 31, 11), (12, 398, 7), (4, 20, 6), (8, 149, 20)] {
+        one_cluster(size, seed, faults, &mut Times::new());
+    }
 }
 
 #[test]
