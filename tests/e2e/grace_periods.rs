@@ -43,7 +43,7 @@ fn pods_keep_their_grace_periods_and_their_network_through_a_poweroff() {
     lab.start([slow("before-install", &node, needs, 300)]);
     let node = node.with_shim();
     let heartbeat = "trap '' TERM; while :; do date +%s >>/log/deaf; sleep 1; done";
-    let critical = "trap 'date +%s >/log/critical; exit' TERM";
+    let critical = r#"trap 'trap "" TERM; date +%s >/log/critical; exit' TERM"#;
     lab.start([
         slow("plain", &node, needs, 300),
         slow("shared-pids", &node, needs, 300).spec("shareProcessNamespace", true),
@@ -52,7 +52,7 @@ fn pods_keep_their_grace_periods_and_their_network_through_a_poweroff() {
         Pod::new("own-signal", &node)
             .with_log()
             .container("image", "lab.test/quits:1")
-            .script("trap 'date +%s >/log/own-signal; exit' QUIT"),
+            .script(r#"trap 'trap "" QUIT; date +%s >/log/own-signal; exit' QUIT"#),
     ]);
     await_status(&node, "kept for 9 containers\n");
     let began: u64 = node.sh("date +%s").trim().parse().unwrap();
