@@ -88,7 +88,7 @@ impl Graph {
             }
         }
         // A success from before a node's trouble began says nothing of it now.
-        let doubt = |id: Id| onset[id].time().or(summaries[id].trouble.time()).unwrap_or(NEVER);
+        let doubt = |id: Id| onset[id].time().max(summaries[id].trouble.time()).unwrap_or(NEVER);
         let mut successes = DiGraph::<(), ()>::with_capacity(count, arcs.len());
         (0..count).for_each(|_| _ = successes.add_node(()));
         for arc in arcs.iter_mut().filter(|arc| arc.reading == Reading::Up) {

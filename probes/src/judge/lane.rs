@@ -4,7 +4,7 @@
 //! group that happen not to be neighbours. So a node is blamed only when every doubt about every outsider is settled,
 //! it has failed with the other suspects too, and it has failed once more after all that.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use criscope_proto::probes::control::Name;
 use criscope_proto::probes::{Lane, Side};
@@ -13,6 +13,7 @@ use super::evidence::Id;
 use super::graph::{Arc, Component, Graph, Tally};
 use super::reading::{Reader, Reading};
 use super::survey::{IN, OUT, Summary};
+use crate::prober::FAILURES;
 use crate::{Millis, plan};
 
 /// Failures, with no success among them, that loss cannot explain: at 20% loss each way, the odds are 5 in a million.
@@ -161,6 +162,24 @@ impl Case<'_> {
 
         let outside = graph.arcs.iter().filter(|arc| graph.is_outsider(arc.from) || graph.is_outsider(arc.to));
         let known: HashMap<(Id, Id), &Arc> = outside.map(|arc| ((arc.from, arc.to), arc)).collect();
+        // An old success can still tie a group to the main component. Its members then show by their failures in there,
+        // and a suspect's own side by the one direction that works.
+        let (mut failing, mut reached) = (BTreeMap::<Id, usize>::new(), HashMap::<Id, Vec<Id>>::new());
+        for arc in &graph.arcs {
+            let ends = [(arc.from, arc.to), (arc.to, arc.from)].into_iter();
+            match (graph.of[arc.from] == graph.of[arc.to], arc.reading) {
+                (false, Reading::Up) if arc.planned => {
+                    ends.for_each(|(own, other)| reached.entry(own).or_default().push(other))
+                }
+                (true, _) if arc.failures >= FAILURES && !split => {
+                    ends.for_each(|(own, _)| *failing.entry(own).or_default() += 1)
+                }
+                _ => {}
+            }
+        }
+        let mut hidden: Vec<Id> = failing.keys().copied().collect();
+        hidden.sort_by_key(|id| std::cmp::Reverse(failing[id]));
+        hidden.truncate(2 * WITNESSES);
         let mut unheard = Vec::new();
         for (at, &id) in ring.iter().enumerate() {
             let some_of = |group: &[Id]| {
@@ -170,6 +189,7 @@ impl Case<'_> {
                 graph.components[graph.of[id]].with_main.iter().any(|tally| tally.up == 0 && tally.down < 2);
             let mut others: Vec<Id> = (1..=WITNESSES).map(|step| ring[(at + step) % ring.len()]).collect();
             others.extend(groups.iter().flat_map(|group| some_of(group)));
+            others.extend(hidden.iter().chain(reached.get(&id).into_iter().flatten().take(WITNESSES)));
             others.extend(if few_in_main { some_of(graph.main_members()) } else { Vec::new() });
             for pair in others.into_iter().filter(|other| *other != id).flat_map(|other| [(id, other), (other, id)]) {
                 if !known.contains_key(&pair) && self.reader.can_witness(pair.0, pair.1, self.lane) {

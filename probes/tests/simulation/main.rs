@@ -160,7 +160,7 @@ fn no_healthy_node_is_blamed_and_every_lone_faulty_node_is() {
 /// Each of these once got a healthy node blamed, or a false alarm.
 #[test]
 fn what_is_left_of_one_fault_is_not_taken_for_another() {
-    for (size, seed, faults) in [(12, 0, 11), (12, 31, 11), (12, 398, 7), (4, 20, 6), (8, 149, 20)] {
+    for (size, seed, faults) in [(12, 0, 11), (12, 31, 11), (12, 398, 7), (43, 53, 19), (4, 20, 6), (8, 149, 20)] {
         one_cluster(size, seed, faults, &mut Times::new());
     }
 }

@@ -68,7 +68,7 @@ fn the_defaults_file_and_empty_files_and_sections_all_mean_the_defaults() {
 }
 
 #[test]
-fn every_example_reaches_its_setting_and_absent_features_warn() {
+fn every_example_reaches_its_setting() {
     let config = parse(examples());
     assert_eq!(config.runtime_endpoint, Some("/run/containerd/containerd.sock".into()));
     assert_eq!((config.node_name.as_deref(), config.cluster_id.as_deref()), (Some("node-1"), Some("prod-eu-1")));
