@@ -43,9 +43,9 @@ fn on_check(node: &Node, plugin: &str, script: &str) {
 /// Runs a script on the node, with variables that describe the pod, and `pod` to run a command in its namespace.
 fn against(node: &Node, pod: &str, script: &str) -> String {
     node.sh(&format!(
-        r#"eval "$(jq -r 'select(.ifName == "eth0" and any(.cniArgs[]; . == ["K8S_POD_NAME", "{pod}"])) | .result
+        r#"eval "$(cat /var/lib/cni/results/* 2>/dev/null | jq -r 'select(.ifName == "eth0" and any(.cniArgs[]; . == ["K8S_POD_NAME", "{pod}"])) | .result
            | "NS=\(.interfaces[] | .sandbox // empty) VETH=\(.interfaces[].name | select(startswith("veth")))",
-             (.ips[] | if .address | contains(":") then "IP6=\(.address)" else "IP=\(.address) GW=\(.gateway)" end)' /var/lib/cni/results/*)"
+             (.ips[] | if .address | contains(":") then "IP6=\(.address)" else "IP=\(.address) GW=\(.gateway)" end)')"
            pod() {{ nsenter --net=$NS "$@"; }}
            {script}"#
     ))
