@@ -119,7 +119,7 @@ pub fn render(report: &Report, one_node: bool, now: Timestamp) -> String {
 
 fn nodes(report: &Report, now: Timestamp) -> String {
     let mut nodes: Vec<&Node> = report.nodes.iter().collect();
-    nodes.sort_by_key(|node| [3, 0, 1, 2][node.verdict as usize]);
+    nodes.sort_by_key(|node| node.verdict.rank());
     nodes.retain(|node| report.nodes.len() <= ROWS_SHOWN || node.verdict != NodeVerdict::Healthy);
     nodes.truncate(ROWS_SHOWN);
     let mut rows = vec![["NODE", "VERDICT", "LATENCY", "LOSS", "REASON"].map(String::from)];

@@ -57,7 +57,7 @@ pub fn patch(report: &Report) -> std::io::Result<serde_json::Value> {
         return Ok(serde_json::json!({"data": {PLAIN: null}, "binaryData": {PACKED: ByteString(packed)}}));
     }
     let mut smaller = report.clone();
-    smaller.nodes.sort_by_key(|node| [3, 0, 1, 2][node.verdict as usize]);
+    smaller.nodes.sort_by_key(|node| node.verdict.rank());
     smaller.nodes.truncate(smaller.nodes.len() / 2);
     smaller.groups.iter_mut().for_each(|group| group.truncate(group.len().div_ceil(2)));
     smaller.history.drain(..smaller.history.len().div_ceil(2));

@@ -178,7 +178,8 @@ impl Findings<'_> {
             }
         }
         let collapsed = self.lanes_where(|shape| matches!(shape, Shape::Collapsed(_)));
-        let stillborn = self.never_worked().filter(|lane| (lane.from(), lane.to()) == (Side::Pod, Side::Pod));
+        let never_worked = self.never_worked();
+        let stillborn = never_worked.filter(|lane| (lane.from(), lane.to()) == (Side::Pod, Side::Pod));
         for (lanes, what) in [(collapsed, "fails for most nodes"), (stillborn, "has never worked")] {
             let reason = (!lanes.is_empty()).then(|| self.describe(lanes, what, None));
             reason
@@ -187,7 +188,7 @@ impl Findings<'_> {
         }
         for (id, summary) in self.summaries.iter().enumerate() {
             // Where a lane is firewalled between nodes, it may be on each node too.
-            let lanes = summary.down_locally - self.never_worked();
+            let lanes = summary.down_locally - never_worked;
             if !lanes.is_empty() {
                 symptoms.add(self.name(id), "local", || format!("{} with its own pods fails", words::traffic(lanes)));
             }

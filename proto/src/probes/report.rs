@@ -123,6 +123,16 @@ impl NodeVerdict {
     pub fn name(self) -> &'static str {
         ["healthy", "faulty", "affected", "unknown"][self as usize]
     }
+
+    /// A sort key that puts the nodes in most need of attention first.
+    pub fn rank(self) -> u8 {
+        match self {
+            Self::Faulty => 0,
+            Self::Affected => 1,
+            Self::Unknown => 2,
+            Self::Healthy => 3,
+        }
+    }
 }
 
 impl Report {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use criscope_probes::coordinator::{COMPONENT, OUR_PODS, bounded};
 use criscope_proto::duration::parse_duration;
-use criscope_report::k8s_openapi::api::core::v1::{Node, Pod};
-use criscope_report::kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams};
+use criscope_report::k8s_openapi::api::core::v1::Node;
+use criscope_report::kube::api::{DeleteParams, DynamicObject, ListParams};
 use criscope_report::kube::{Api, ResourceExt};
 use jiff::Timestamp;
 use serde_json::json;
@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::network::{self, Installation, Source};
 use super::{Found, Global};
-use crate::output;
+use crate::{output, remote};
 use proof::{Proof, Standing};
 
 /// Without `--wait`: enough for every probe of a dual-stack node to come round twice.
@@ -119,7 +119,7 @@ async fn replace_canaries(
     deadline: Instant,
 ) -> Result<Option<String>> {
     let Installation { client, namespace } = installation;
-    let pods = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &ApiResource::erase::<Pod>(&()));
+    let pods = remote::pods(client, Some(namespace));
     let canaries = ListParams::default().labels(&format!("{OUR_PODS},{COMPONENT}=canary"));
     let node_of = |pod: &DynamicObject| pod.data["spec"]["nodeName"].as_str().unwrap_or_default().to_owned();
     let mut old = BTreeSet::new();
