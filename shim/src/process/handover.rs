@@ -67,7 +67,9 @@ impl Handover {
             }
             (Ok(Err(error)), _) => Err(error),
             (_, pid) => {
-                pid.map(|pid| kill(Pid::from_raw(pid as i32), Signal::SIGKILL));
+                if let Some(pid) = pid {
+                    let _ = kill(Pid::from_raw(pid as i32), Signal::SIGKILL);
+                }
                 Err(io::Error::other("the new process did not start in time"))
             }
         }

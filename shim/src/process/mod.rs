@@ -1,5 +1,6 @@
 //! The shim as a process. The relay has the calling thread to itself; everything else shares a second one.
 
+mod allocator;
 pub mod bypass;
 mod control;
 pub mod crashes;
@@ -54,6 +55,7 @@ pub enum StartError {
 /// Runs until SIGTERM or SIGINT, or until a successor has taken over and the last call has ended. SIGHUP reloads the
 /// configuration, and SIGUSR2 hands over to the binary that is now at this one's path.
 pub fn run(options: Options) -> Result<(), StartError> {
+    allocator::tune();
     let config = Config::load(options.config.as_deref());
     let configured = config.as_ref().ok().and_then(|config| config.runtime_endpoint.clone());
     let runtime = options.runtime.clone().or(configured).map_or_else(socket::find_runtime, Ok)?;

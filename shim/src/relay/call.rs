@@ -1,56 +1,51 @@
-//! One call, from its headers to the start of its reply.
+//! One call, from its headers to its end.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 
-use criscope_proto::grpc::{Code, Status};
-use http::header::{CONTENT_TYPE, HeaderValue};
-use http::{Request, Response};
-use hyper::body::Incoming;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use h2::RecvStream;
+use h2::server::SendResponse;
+use http::Request;
 
 use super::Relay;
-use super::body::{ReplyBody, RequestBody, handed_over, unavailable};
-use super::upstream::{Failure, Upstream};
-use crate::hooks::{self, Exchange};
+use super::reply::{Cut, Reply};
+use super::request::RequestBody;
+use super::upstream::Upstream;
+use crate::hooks;
 
-/// An `Err` makes hyper reset the client's stream, with the runtime's own reason if it gave one.
+/// However it ends, dropping the streams cancels what is left of them on both sides.
 pub async fn forward(
     relay: Arc<Relay>,
     upstream: Arc<Upstream>,
-    request: Request<Incoming>,
-) -> Result<Response<ReplyBody>, Failure> {
-    let (mut head, body) = request.into_parts();
-    let mut body = RequestBody::new(body);
-    let mut exchange = Exchange::default();
-    if let Some(opening) = relay.dispatcher.open(head.uri.path()) {
-        let message = if opening.reads_request() { body.peek_message().await? } else { None };
-        exchange = opening.begin(&mut head, message).await;
-    }
+    request: Request<RecvStream>,
+    respond: SendResponse<Bytes>,
+) {
     // Draining waits for every call, so one that never ends by itself has to be ended.
-    let cut_off = hooks::is_endless(head.uri.path()).then(|| relay.draining.clone());
-
-    let sent = upstream.send(Request::from_parts(head, body));
-    let response = match &cut_off {
-        Some(cut_off) => cut_off.run_until_cancelled(sent).await,
-        None => Some(sent.await),
-    };
-    match response {
-        Some(Ok(response)) => {
-            if let Some(status) = Status::from_headers(response.headers()) {
-                exchange.end(status);
-            }
-            Ok(response.map(|body| ReplyBody::new(body, exchange, cut_off)))
-        }
-        Some(Err(failure)) if failure.is_reset() => Err(failure),
-        Some(Err(failure)) => Ok(trailers_only(unavailable(&failure), exchange)),
-        None => Ok(trailers_only(handed_over(), exchange)),
+    let cut_off = hooks::is_endless(request.uri().path()).then(|| relay.draining.clone());
+    let mut reply = Reply::new(respond, cut_off);
+    if let Err(cut) = carry(&relay, &upstream, request, &mut reply).await {
+        reply.abort(cut);
     }
 }
 
-fn trailers_only(status: Status, mut exchange: Exchange) -> Response<ReplyBody> {
-    debug_assert_eq!(status.code, Code::Unavailable, "the relay invents no other answer");
-    let mut response = Response::new(ReplyBody::empty());
-    *response.headers_mut() = status.to_headers();
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    exchange.end(status);
-    response
+async fn carry(relay: &Relay, upstream: &Upstream, request: Request<RecvStream>, reply: &mut Reply) -> Result<(), Cut> {
+    let (mut head, body) = request.into_parts();
+    let mut body = RequestBody::new(body);
+    if let Some(opening) = relay.dispatcher.open(head.uri.path()) {
+        let message = match opening.reads_request() {
+            true => reply.wait(body.peek_message()).await?.map_err(|_| Cut::ClientGone)?,
+            false => None,
+        };
+        reply.exchange = reply.wait(opening.begin(&mut head, message)).await?;
+    }
+    let (response, runtime) = reply.wait(upstream.open(head, body.is_empty())).await??;
+    let (mut sending, mut replying) = (pin!(body.send(runtime).fuse()), pin!(reply.carry(response)));
+    poll_fn(|cx| {
+        let _ = sending.as_mut().poll(cx);
+        replying.as_mut().poll(cx)
+    })
+    .await
 }

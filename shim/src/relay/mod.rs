@@ -1,18 +1,21 @@
 //! Carries gRPC calls to the runtime and back as opaque bytes. It knows HTTP/2 and gRPC's framing, and no CRI.
 
-mod body;
 mod call;
 mod clients;
+mod reply;
+mod request;
+mod socket;
+mod stream;
 mod upstream;
 
+use std::future::poll_fn;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
-use hyper::server::conn::http2;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::BufStream;
+use futures_util::FutureExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -28,8 +31,6 @@ const HEADER_LIST_LIMIT: u32 = 16 << 20;
 const STREAM_WINDOW: u32 = 1 << 20;
 /// So large that calls whose reader has stalled never starve the others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
-/// h2 reads and writes a 16 KiB frame at a time; this turns several into one system call.
-const SOCKET_BUFFER: usize = 128 << 10;
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 pub struct Relay {
@@ -59,33 +60,31 @@ impl Relay {
         connections.wait().await;
     }
 
-    /// Each client gets a connection of its own to the runtime, as it would have without the shim.
-    async fn serve_client(self: Arc<Self>, stream: UnixStream) {
-        let client = self.clients.connected(&stream);
-        let upstream = Arc::new(Upstream::new(self.runtime.clone()));
-        let service = service_fn(|request| {
-            client.count_call();
-            call::forward(self.clone(), upstream.clone(), request)
-        });
-        let connection = http2::Builder::new(TokioExecutor::new())
-            .auto_date_header(false)
-            .max_concurrent_streams(None)
+    /// Each client gets a connection of its own to the runtime, as it would have without the shim. However a connection
+    /// ends, its calls report their own ends.
+    async fn serve_client(self: Arc<Self>, stream: UnixStream) -> Option<()> {
+        let (client, upstream) = (self.clients.connected(&stream), Arc::new(Upstream::new(self.runtime.clone())));
+        let (socket, outbox) = socket::open(stream).ok()?;
+        let handshake = h2::server::Builder::new()
             .max_header_list_size(HEADER_LIST_LIMIT)
-            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             // Exec probes that time out cancel calls all day, which h2 would take for an attack.
             .max_pending_accept_reset_streams(usize::MAX)
             .max_local_error_reset_streams(None)
-            .serve_connection(buffered(stream), service);
-        let mut connection = std::pin::pin!(connection);
-        // However a connection ends, its calls have reported their own ends.
-        if self.draining.run_until_cancelled(&mut connection).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
-        }
+            .handshake(socket);
+        let mut connection = outbox.drive(handshake).await.ok()?.ok()?;
+        let mut draining = pin!(self.draining.cancelled().fuse());
+        let calls = poll_fn(|cx| {
+            if draining.poll_unpin(cx).is_ready() {
+                connection.graceful_shutdown();
+            }
+            while let Some(Ok((request, respond))) = ready!(connection.poll_accept(cx)) {
+                client.count_call();
+                tokio::spawn(call::forward(self.clone(), upstream.clone(), request, respond));
+            }
+            Poll::Ready(())
+        });
+        outbox.drive(calls).await.ok()
     }
-}
-
-fn buffered(stream: UnixStream) -> TokioIo<BufStream<UnixStream>> {
-    TokioIo::new(BufStream::with_capacity(SOCKET_BUFFER, SOCKET_BUFFER, stream))
 }

@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use http::{Request, Response};
-use hyper::body::Incoming;
-use hyper::client::conn::http2::{Builder, SendRequest};
-use hyper_util::rt::TokioExecutor;
+use bytes::Bytes;
+use h2::client::{Builder, ResponseFuture, SendRequest};
+use h2::{Reason, SendStream};
+use http::Request;
+use http::request::Parts;
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
-use super::body::RequestBody;
-use super::{CONNECTION_WINDOW, HEADER_LIST_LIMIT, STREAM_WINDOW, buffered};
+use super::{CONNECTION_WINDOW, HEADER_LIST_LIMIT, STREAM_WINDOW, socket};
 use crate::socket::DialError;
 
 #[derive(Debug, thiserror::Error)]
@@ -18,21 +18,20 @@ pub enum Failure {
     #[error(transparent)]
     Dial(#[from] DialError),
     #[error("the connection to the runtime was lost")]
-    Http(#[from] hyper::Error),
+    Http(#[from] h2::Error),
 }
 
 impl Failure {
-    /// Whether the runtime itself reset the call, in which case the client gets the same reset.
-    pub fn is_reset(&self) -> bool {
-        let Self::Http(error) = self else { return false };
-        let h2 = std::error::Error::source(error).and_then(|source| source.downcast_ref::<h2::Error>());
-        h2.is_some_and(|h2| h2.is_reset() && h2.is_remote())
+    /// The runtime's reason, if it reset the call itself.
+    pub fn reset(&self) -> Option<Reason> {
+        let Self::Http(error) = self else { return None };
+        error.reason().filter(|_| error.is_reset() && error.is_remote())
     }
 }
 
 pub struct Upstream {
     path: PathBuf,
-    sender: Mutex<Option<SendRequest<RequestBody>>>,
+    sender: Mutex<Option<SendRequest<Bytes>>>,
 }
 
 impl Upstream {
@@ -40,39 +39,35 @@ impl Upstream {
         Self { path, sender: Mutex::new(None) }
     }
 
-    /// A request is tried again only if none of it was sent, since most CRI calls are not safe to repeat.
-    pub async fn send(&self, request: Request<RequestBody>) -> Result<Response<Incoming>, Failure> {
-        match self.sender().await?.try_send_request(request).await {
-            Ok(response) => Ok(response),
-            Err(mut error) => match error.take_message() {
-                Some(unsent) => Ok(self.sender().await?.send_request(unsent).await?),
-                None => {
-                    let failure = Failure::from(error.into_error());
-                    if !failure.is_reset() {
-                        // After a GOAWAY a connection looks open until its last call ends, and takes no new ones.
-                        *self.sender.lock().await = None;
-                    }
-                    Err(failure)
-                }
-            },
-        }
+    /// A connection that has ended or said GOAWAY is replaced before anything is sent. Nothing is sent twice, since
+    /// most CRI calls are not safe to repeat.
+    pub async fn open(&self, head: Parts, is_whole: bool) -> Result<(ResponseFuture, SendStream<Bytes>), Failure> {
+        let mut current = self.sender.lock().await;
+        let open = match current.clone() {
+            Some(sender) => sender.ready().await.ok(),
+            None => None,
+        };
+        let mut sender = match open {
+            Some(sender) => sender,
+            // Boxed, or every call's future would have room for it.
+            None => current.insert(Box::pin(self.connect()).await?).clone(),
+        };
+        Ok(sender.send_request(Request::from_parts(head, ()), is_whole)?)
     }
 
-    async fn sender(&self) -> Result<SendRequest<RequestBody>, Failure> {
-        let mut current = self.sender.lock().await;
-        if let Some(sender) = current.as_ref().filter(|sender| !sender.is_closed()) {
-            return Ok(sender.clone());
-        }
-        let stream = UnixStream::connect(&self.path).await.map_err(|error| DialError::runtime(&self.path, error))?;
-        let (sender, connection) = Builder::new(TokioExecutor::new())
+    async fn connect(&self) -> Result<SendRequest<Bytes>, Failure> {
+        let opened = UnixStream::connect(&self.path).await.and_then(socket::open);
+        let (socket, outbox) = opened.map_err(|error| DialError::runtime(&self.path, error))?;
+        let (sender, connection) = Builder::new()
+            .enable_push(false)
             .max_header_list_size(HEADER_LIST_LIMIT)
-            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_pending_accept_reset_streams(usize::MAX)
             .max_local_error_reset_streams(None)
-            .handshake(buffered(stream))
+            .handshake(socket)
             .await?;
-        tokio::spawn(connection);
-        Ok(current.insert(sender).clone())
+        tokio::spawn(async move { outbox.drive(connection).await });
+        Ok(sender)
     }
 }
