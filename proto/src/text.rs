@@ -1,5 +1,6 @@
 //! Text that came from a pod, a plugin or a runtime, made fit to store and to show.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 /// One line of at most `limit` characters, with nothing that a terminal would act on.
@@ -15,6 +16,16 @@ pub fn one_line(text: &str, limit: usize) -> String {
 
 fn steers_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `a`, `a and b`, or `a, b and 7 more`.
+pub fn list(items: &[impl Display], shown: usize) -> String {
+    let mut words: Vec<_> = items.iter().take(shown).map(ToString::to_string).collect();
+    words.extend((items.len() > shown).then(|| format!("{} more", items.len() - shown)));
+    match words.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => words.concat(),
+    }
 }
 
 /// A duration to the precision that a reader wants: `0.4ms`, `250ms`, `1.25s`, `3m07s`, `2h05m`.

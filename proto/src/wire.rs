@@ -54,9 +54,14 @@ fn first_field(message: &[u8]) -> Result<Field<'_>, Malformed> {
 
 /// Every string or message found by following `path` through nested messages. Stops at malformed input.
 pub fn find<'a>(message: &'a [u8], path: &[u32]) -> Vec<&'a [u8]> {
-    let Some((&number, deeper)) = path.split_first() else { return vec![message] };
-    let matching = fields(message).map_while(Result::ok).filter(|field| field.number == number);
-    matching.filter_map(|field| field.content).flat_map(|content| find(content, deeper)).collect()
+    each(message, path).collect()
+}
+
+/// The same, one at a time.
+pub fn each<'a: 'p, 'p>(message: &'a [u8], path: &'p [u32]) -> Box<dyn Iterator<Item = &'a [u8]> + 'p> {
+    let Some((&number, deeper)) = path.split_first() else { return Box::new(std::iter::once(message)) };
+    let matching = fields(message).map_while(Result::ok).filter(move |field| field.number == number);
+    Box::new(matching.filter_map(|field| field.content).flat_map(move |content| each(content, deeper)))
 }
 
 /// Sets an integer or enum field, whether or not it is on the wire now.

@@ -9,6 +9,7 @@ mod checks;
 mod config;
 mod exporting;
 mod failing_open;
+mod limits;
 mod manual;
 mod observing;
 mod page;

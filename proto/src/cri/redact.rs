@@ -10,11 +10,19 @@ const SHORTEST_SECRET: usize = 5;
 /// A long secret can be cut off with the error text, so it is also recognised by this many leading bytes.
 const RECOGNISED_BY: usize = 32;
 const SHOWN_LIMIT: usize = 1024;
+/// Each is looked for in the whole text, on the relay's thread, and a pod's author chooses how many there are.
+const SECRET_LIMIT: usize = 4096;
 
 /// `error`, as one bounded line, without the secrets of `request` or of an earlier call.
 pub fn redact(method: Method, request: &[u8], error: &str) -> String {
-    let sent = secret_fields(method).iter().flat_map(|path| wire::find(request, path));
-    let sent = sent.filter(|secret| secret.len() >= SHORTEST_SECRET).map(String::from_utf8_lossy);
+    let sent = secret_fields(method).iter().flat_map(|path| wire::each(request, path));
+    let sent: Vec<_> = sent.filter(|secret| secret.len() >= SHORTEST_SECRET).take(SECRET_LIMIT + 1).collect();
+    if sent.len() > SECRET_LIMIT {
+        return format!("{HIDDEN}: the request has more than {SECRET_LIMIT} values that the error might quote");
+    }
+    // No more of a secret can be in the text than the text is long.
+    let useful = error.len() + RECOGNISED_BY + char::MAX.len_utf8();
+    let sent = sent.into_iter().map(|secret| String::from_utf8_lossy(&secret[..secret.len().min(useful)]));
     let mut hidden = vec![false; error.len()];
     for secret in sent.chain(quoted_secrets(error).map(Into::into)) {
         mark(error, &secret, &mut hidden);
@@ -47,9 +55,15 @@ fn secret_fields(method: Method) -> &'static [&'static [u32]] {
 
 fn mark(error: &str, secret: &str, hidden: &mut [bool]) {
     let start = &secret[..secret.floor_char_boundary(RECOGNISED_BY)];
+    let mut compared = 0;
     for (at, _) in error.match_indices(start) {
         let length = error[at..].bytes().zip(secret.bytes()).take_while(|(a, b)| a == b).count();
         hidden[at..at + length].fill(true);
+        compared += length;
+        // Only a secret that repeats itself can overlap its own matches, and comparing them all would take seconds.
+        if compared > error.len() {
+            return hidden.fill(true);
+        }
     }
 }
 

@@ -26,6 +26,14 @@ fn read<M: Message + Default>(message: &[u8]) -> Option<M> {
     M::decode(message).ok()
 }
 
+/// An empty label is two bytes on the wire and 48 in memory. The API server holds no object as large as this.
+const DECODED_LIMIT: usize = 2 << 20;
+
+/// For a message with labels or annotations.
+fn read_bounded<M: Message + Default>(message: &[u8]) -> Option<M> {
+    read(Some(message).filter(|message| message.len() <= DECODED_LIMIT)?)
+}
+
 fn id(message: &[u8]) -> Option<String> {
     read::<ById>(message).map(|message| message.id)
 }
@@ -35,14 +43,14 @@ impl Request {
     pub fn decoder(method: Method) -> Option<Decoder<Self>> {
         use Method as M;
         Some(match method {
-            M::RunPodSandbox => |message| read(message).map(Self::RunPodSandbox),
-            M::CreateContainer => |message| read(message).map(Self::CreateContainer),
-            M::PullImage => |message| read(message).map(Self::PullImage),
+            M::RunPodSandbox => |message| read_bounded(message).map(Self::RunPodSandbox),
+            M::CreateContainer => |message| read_bounded(message).map(Self::CreateContainer),
+            M::PullImage => |message| read_bounded(message).map(Self::PullImage),
             M::ExecSync => |message| read(message).map(Self::ExecSync),
             M::ListPodSandbox | M::StreamPodSandboxes => |message| {
                 // filter.state is a message around the enum, and READY is 0, which leaves that message empty.
                 let only_ready =
-                    crate::wire::find(message, &[1, 2]).last().is_some_and(|state| matches!(state, [] | [8, 0]));
+                    crate::wire::each(message, &[1, 2]).last().is_some_and(|state| matches!(state, [] | [8, 0]));
                 Some(Self::ListSandboxes { only_ready })
             },
             M::StopPodSandbox
@@ -82,7 +90,7 @@ impl Reply {
         Some(match method {
             Method::RunPodSandbox | Method::CreateContainer => |message| id(message).map(Self::Created),
             Method::PodSandboxStatus => {
-                |message| Some(Self::SandboxStatus(read::<PodSandboxStatusResponse>(message)?.status?.into()))
+                |message| Some(Self::SandboxStatus(read_bounded::<PodSandboxStatusResponse>(message)?.status?.into()))
             }
             Method::ContainerStatus => {
                 |message| read::<ContainerStatusResponse>(message)?.status.map(Self::ContainerStatus)
