@@ -38,6 +38,10 @@ impl PodIndex {
         self.state.lock().sandboxes.values().cloned().collect()
     }
 
+    pub fn has_pod(&self, uid: &PodUid) -> bool {
+        self.state.lock().sandboxes.values().any(|sandbox| sandbox.pod.uid == *uid)
+    }
+
     pub fn containers(&self) -> Vec<Container> {
         self.state.lock().containers.values().cloned().collect()
     }
@@ -142,20 +146,29 @@ impl PodIndex {
 
     fn change(&self, id: &str, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
-        let known = |state: &State| state.sandboxes.contains_key(id) || state.containers.contains_key(id);
-        let knew = known(&state);
+        let before = state.standing(id);
         change(&mut state);
-        if (knew || known(&state))
+        let after = state.standing(id);
+        if (before, after) != Default::default()
             && let Some(touched) = &mut state.touched
         {
             touched.insert(id.into());
         }
         drop(state);
-        self.changed.send_replace(());
+        // Most replies only repeat what is known, and each feature that wakes looks at every pod.
+        if before != after {
+            self.changed.send_replace(());
+        }
     }
 }
 
 impl State {
+    /// All that a call can change of a sandbox or a container.
+    fn standing(&self, id: &str) -> (Option<(SandboxState, Option<bool>)>, Option<ContainerState>) {
+        let sandbox = self.sandboxes.get(id).map(|sandbox| (sandbox.state, sandbox.host_network));
+        (sandbox, self.containers.get(id).map(|container| container.state))
+    }
+
     fn subject(&self, request: &Request) -> Subject {
         let of_sandbox = |id: &str| {
             let sandbox = self.sandboxes.get(id);

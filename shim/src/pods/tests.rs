@@ -72,3 +72,25 @@ fn a_sandbox_that_is_being_stopped_never_looks_ready_again() {
     index.finish_resync(&[listed("web")], &[]);
     assert_eq!(index.sandbox("web").unwrap().state, SandboxState::Stopping);
 }
+
+#[test]
+fn only_a_reply_with_news_wakes_the_features() {
+    let index = PodIndex::default();
+    let mut changes = index.changes();
+    let mut woke = || changes.borrow_and_update().has_changed();
+    run(&index, "web");
+    assert!(woke());
+    index.on_reply(None, &ready_status("web"));
+    index.on_reply(None, &ready_status("unknown"));
+    assert!(!woke());
+    index.on_request(Method::StopPodSandbox, &Request::Sandbox("web".into()));
+    assert!(woke());
+}
+
+#[test]
+fn sandboxes_past_the_limit_are_left_out() {
+    let index = PodIndex::default();
+    index.finish_resync(&(0..20_001).map(|n| listed(&n.to_string())).collect::<Vec<_>>(), &[]);
+    run(&index, "one-more");
+    assert_eq!((index.sandboxes().len(), index.sandbox("one-more")), (20_000, None));
+}

@@ -46,7 +46,7 @@ impl EarlyIp {
         // kubelet can hear of a pod a moment before our watch does, so an undecided pod is decided later.
         let wanted = self.applies(mode, pod).unwrap_or(self.cx.specs.is_synced())
             && self.trust.lock().holds(Instant::now())
-            && self.cx.pods.sandboxes().iter().all(|sandbox| sandbox.pod.uid != pod.uid);
+            && !self.cx.pods.has_pod(&pod.uid);
         let mut starting = self.starting();
         (wanted && starting.len() < STARTING_LIMIT).then(|| {
             starting.insert(pod.uid.clone(), Starting { mode, since: None });

@@ -28,6 +28,7 @@ pub struct Checker<'a> {
     pub config: Arc<Config>,
     pub runtime: &'a RuntimeClient,
     pub pods: &'a PodIndex,
+    pub cache: Arc<cni::Cache>,
     /// Whether netlink events are being followed.
     pub watching: bool,
 }
@@ -44,7 +45,8 @@ pub enum Circumstances {
 impl Checker<'_> {
     async fn attachments(&self, sandbox: &Sandbox) -> Result<Vec<Attachment>, String> {
         let (dir, id) = (self.config.sandbox_checks.cni_cache_dir.clone(), sandbox.id.clone());
-        blocking(move || cni::attachments(&dir, id.as_str()).map_err(|error| error.to_string())).await
+        let cache = self.cache.clone();
+        blocking(move || cache.attachments(&dir, id.as_str()).map_err(|error| error.to_string())).await
     }
 
     pub async fn examine(&self, sandbox: &Sandbox, settings: &Settings, memory: &Memory) -> Evidence {
@@ -59,8 +61,10 @@ impl Checker<'_> {
         let (brief, shared) =
             (Brief { veths: memory.veths.clone(), settled, watching: self.watching }, attachments.clone());
         let mut examination = blocking(move || kernel::examine(&shared, &brief)).await;
-        for attachment in attachments.iter().filter(|_| examination.doubts.is_empty()).collect::<Vec<_>>() {
-            examination.findings.extend(host_ports::examine(attachment).await);
+        if examination.doubts.is_empty() {
+            for attachment in attachments.iter() {
+                examination.findings.extend(host_ports::examine(attachment).await);
+            }
         }
         Evidence::Examined(examination)
     }
@@ -184,8 +188,8 @@ pub fn report(mut sandboxes: Vec<SandboxVerdict>) -> CheckReport {
 pub async fn audit(config: Config, runtime: &RuntimeClient) -> Result<CheckReport, RuntimeError> {
     let pods = PodIndex::default();
     resync::resync(&pods, runtime).await?;
-    let (checker, sandboxes) =
-        (Checker { config: config.into(), runtime, pods: &pods, watching: false }, ready_sandboxes(&pods));
+    let checker = Checker { config: config.into(), runtime, pods: &pods, cache: Arc::default(), watching: false };
+    let sandboxes = ready_sandboxes(&pods);
     let gather = async |sandbox| {
         let settings = Settings::of(&checker.config, sandbox, None);
         let memory = Memory { owns_namespace: settings.host_side_only, ..Memory::default() };

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use super::SandboxChecks;
 use super::repair::edit;
+use super::state::Watched;
 use crate::hooks::{Call, Hook, Observer, Outcome, Outgoing, Reply};
 
 impl Hook for SandboxChecks {
@@ -24,7 +25,7 @@ impl Hook for SandboxChecks {
             }
             (Method::StopPodSandbox | Method::RemovePodSandbox, _, id) => outgoing.hold(self.gate.close(id.as_ref()?)?),
             (Method::PodSandboxStatus, _, Some(id)) => {
-                self.state.lock().watched.get_mut(id).into_iter().for_each(|watched| watched.status_asked());
+                self.with(id, Watched::status_asked);
                 self.wake.notify_one();
             }
             _ => {}

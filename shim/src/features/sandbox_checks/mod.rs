@@ -1,7 +1,7 @@
 //! Checks each sandbox's network, reports what it finds, and can have kubelet recreate a broken one.
 //!
 //! `checker` gathers evidence from `kernel` and `cni`, and `verdict` judges it; `criscope check` needs no more.
-//! `monitor` says when, `repair` acts, and `publish` tells.
+//! `schedule` says when, `monitor` keeps the verdicts, `repair` acts, and `publish` tells.
 
 mod checker;
 mod cni;
@@ -13,6 +13,7 @@ mod monitor;
 mod node;
 mod publish;
 mod repair;
+mod schedule;
 mod settings;
 mod state;
 mod verdict;
@@ -26,6 +27,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 
 pub use checker::audit;
+#[doc(hidden)]
+pub use cni::parse_cni;
 
 use super::{Context, Feature, Setup};
 use crate::config::Action;
@@ -39,6 +42,7 @@ const STATE_FILE: &str = "sandbox-checks.json";
 struct SandboxChecks {
     cx: Context,
     gate: Gate,
+    cache: Arc<cni::Cache>,
     state: Mutex<State>,
     /// Something may be due sooner.
     wake: Notify,
@@ -55,6 +59,7 @@ pub(super) fn start(setup: &mut Setup<'_>) -> Arc<dyn Feature> {
     let (events, queued_events) = mpsc::channel(publish::EVENT_QUEUE_LIMIT);
     let checks = Arc::new(SandboxChecks {
         gate: Gate::new(cx.pods.clone()),
+        cache: Arc::default(),
         state: Mutex::new(State::load(&cx.state_dir.join(STATE_FILE))),
         wake: Notify::new(),
         changed: watch::Sender::new(()),

@@ -1,189 +1,44 @@
-//! Decides when each sandbox is checked, and keeps its verdict.
+//! Carries out each check, and keeps the sandbox's verdict.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use criscope_proto::admin::{CheckReport, Verdict};
-use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::Instant;
 
 use super::SandboxChecks;
-use super::checker::{self, CONCURRENCY, Checker, Circumstances, SETTLES_IN, ready_sandboxes};
-use super::kernel::events::{Changes, Events};
+use super::checker::{self, CONCURRENCY, Checker, Circumstances, SETTLES_IN};
+use super::schedule::{AFTER_EVENT, KERNEL_SPACING, PLUGIN_SPACING, plugin_rounds};
 use super::settings::Settings;
-use super::state::{Lane, State, Watched};
-use super::verdict::{Case, Evidence, Memory};
+use super::state::{State, Watched};
+use super::verdict::{Case, Evidence};
 use crate::pods::{Sandbox, SandboxId, SandboxState, resync};
 
-const EXAMINATIONS_AT_ONCE: usize = 6;
-/// One change comes as several events, and whoever makes it may need a moment to finish.
-const AFTER_EVENT: Duration = Duration::from_millis(100);
-const KERNEL_SPACING: Duration = Duration::from_millis(400);
-/// kubelet asks for a sandbox's status several times in a row; one check answers them all.
-const AFTER_STATUS: Duration = Duration::from_secs(1);
-const PLUGIN_SPACING: Duration = Duration::from_secs(3);
-/// In a storm, every sandbox is examined this often.
-const STORM_SPACING: Duration = Duration::from_secs(2);
-const BATCH_PAUSE: Duration = Duration::from_millis(10);
 const WHILE_SUSPECT: Duration = Duration::from_secs(1);
 const WHILE_BROKEN: Duration = Duration::from_secs(10);
-/// A shim that starts on a full node runs its plugins over this long.
-const FIRST_ROUND: Duration = Duration::from_secs(60);
-/// One CHECK costs about six kernel examinations, so past this many sandboxes the timer runs it no faster.
-const CHECKS_PER_INTERVAL: f64 = 40.0;
-
-/// How many intervals pass between two runs of a sandbox's plugins by the timer.
-fn plugin_rounds(sandboxes: usize) -> f64 {
-    (sandboxes as f64 / CHECKS_PER_INTERVAL).max(1.0)
-}
-
-impl Watched {
-    pub(super) fn status_asked(&mut self) {
-        self.kernel.request(AFTER_STATUS, PLUGIN_SPACING);
-        self.plugins.request(AFTER_STATUS, PLUGIN_SPACING);
-    }
-}
 
 impl SandboxChecks {
-    pub(super) async fn schedule(self: Arc<Self>) {
-        let (mut changes, mut config) = (self.cx.pods.changes(), self.cx.config.clone());
-        let (mut examining, mut asking) = (FuturesUnordered::new(), FuturesUnordered::new());
-        self.reconcile();
-        loop {
-            let (kernel, next_kernel) =
-                self.take_due(EXAMINATIONS_AT_ONCE - examining.len(), |watched| &mut watched.kernel);
-            let (plugins, next_plugins) = self.take_due(CONCURRENCY - asking.len(), |watched| &mut watched.plugins);
-            examining.extend(kernel.into_iter().map(|sandbox| self.examine(sandbox)));
-            asking.extend(plugins.into_iter().map(|sandbox| self.ask_plugins(sandbox)));
-            let next = next_kernel.into_iter().chain(next_plugins).min();
-            tokio::select! {
-                Some(id) = examining.next() => self.with(&id, |watched| watched.kernel.running = false).unwrap_or(()),
-                Some(id) = asking.next() => self.with(&id, |watched| watched.plugins.running = false).unwrap_or(()),
-                () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
-                () = self.wake.notified() => {}
-                Ok(()) = changes.changed() => self.reconcile(),
-                Ok(()) = config.changed() => {
-                    self.reconcile();
-                    let mut state = self.state.lock();
-                    let rounds = plugin_rounds(state.watched.len());
-                    for watched in state.watched.values_mut() {
-                        watched.kernel.request(AFTER_EVENT, KERNEL_SPACING);
-                        watched.plugins.request(self.next_round().mul_f64(rounds), PLUGIN_SPACING);
-                    }
-                }
-            }
-        }
-    }
-
-    pub(super) async fn follow_events(self: Arc<Self>, mut events: Events) {
-        loop {
-            let changes = events.next().await;
-            let lost = changes.as_ref().map_or(true, |changes| changes.overflowed);
-            self.metrics.overflows.inc_by(lost.into());
-            for watched in self.state.lock().watched.values_mut() {
-                // One whose first examination is under way may already have been looked at.
-                let touched = |changes: &Changes| {
-                    watched.case.examination().map_or(watched.kernel.running, |found| changes.touch(found))
-                };
-                if changes.as_ref().is_ok_and(touched) {
-                    watched.kernel.request(AFTER_EVENT, KERNEL_SPACING);
-                } else if lost {
-                    watched.kernel.request(AFTER_EVENT, STORM_SPACING);
-                }
-            }
-            self.wake.notify_one();
-            sleep(if changes.is_ok() { BATCH_PAUSE } else { STORM_SPACING }).await;
-        }
-    }
-
-    fn with<T>(&self, id: &SandboxId, change: impl FnOnce(&mut Watched) -> T) -> Option<T> {
+    pub(super) fn with<T>(&self, id: &SandboxId, change: impl FnOnce(&mut Watched) -> T) -> Option<T> {
         self.state.lock().watched.get_mut(id).map(change)
     }
 
-    fn next_round(&self) -> Duration {
-        self.cx.config().sandbox_checks.interval.mul_f64(0.8 + 0.2 * fastrand::f64())
-    }
-
-    /// Watches exactly the sandboxes that the index has ready.
-    fn reconcile(&self) {
-        let (config, synced) = (self.cx.config(), self.cx.pods.is_synced());
-        let ready = ready_sandboxes(&self.cx.pods).into_iter();
-        let ready =
-            ready.filter(|sandbox| sandbox.host_network.is_some() && Settings::is_enabled(&config, &sandbox.handler));
-        let ready: HashMap<_, _> = ready.map(|sandbox| (sandbox.id.clone(), sandbox)).collect();
-        let mut state = self.state.lock();
-        let State { watched, restored, repairs, .. } = &mut *state;
-        let before = watched.len();
-        watched.retain(|id, _| ready.contains_key(id));
-        let changed = watched.len() != before;
-        for (id, sandbox) in ready {
-            watched.entry(id.clone()).or_insert_with(|| {
-                // A repair has helped only if the new sandbox passes what the old one did.
-                let passed = repairs
-                    .current
-                    .as_ref()
-                    .filter(|repair| repair.pod == sandbox.pod.uid)
-                    .map(|repair| repair.passed.clone());
-                let memory =
-                    restored.remove(&id).unwrap_or(Memory { passed: passed.unwrap_or_default(), ..Memory::default() });
-                let (mut kernel, mut plugins) = (Lane::default(), Lane::default());
-                let is_old = Timestamp::now().duration_since(sandbox.created).unsigned_abs() > FIRST_ROUND;
-                let spread = FIRST_ROUND.min(config.sandbox_checks.interval).mul_f64(fastrand::f64());
-                kernel.request(AFTER_EVENT, Duration::ZERO);
-                plugins.request(if is_old { spread } else { AFTER_STATUS }, Duration::ZERO);
-                let case = Case { memory, ..Case::default() };
-                Watched {
-                    sandbox,
-                    case,
-                    judgement: None,
-                    kernel,
-                    plugins,
-                    strikes: None,
-                    events: Default::default(),
-                    repair: None,
-                }
-            });
-        }
-        restored.retain(|id, _| {
-            !synced || self.cx.pods.sandbox(id.as_str()).is_some_and(|sandbox| sandbox.state == SandboxState::Ready)
-        });
-        if changed {
-            self.changed.send_replace(());
-        }
-    }
-
-    /// Up to `room` sandboxes to consult a source about now, and when to look again.
-    fn take_due(&self, room: usize, lane: fn(&mut Watched) -> &mut Lane) -> (Vec<Sandbox>, Option<Instant>) {
-        let (mut state, now) = (self.state.lock(), Instant::now());
-        let mut waiting: Vec<_> = state
-            .watched
-            .values_mut()
-            .filter_map(|watched| Some((lane(watched).due.filter(|due| *due <= now)?, watched)))
-            .collect();
-        // The longest waiting first, so that a few busy sandboxes cannot starve the rest.
-        waiting.sort_by_key(|(due, _)| *due);
-        let due: Vec<_> = waiting
-            .into_iter()
-            .filter_map(|(_, watched)| lane(watched).take(now).then(|| watched.sandbox.clone()))
-            .take(room)
-            .collect();
-        let idle = state.watched.values_mut().map(lane).filter(|lane| !lane.running);
-        let next = idle.filter_map(|lane| lane.due).min().filter(|_| due.len() < room);
-        (due, next)
-    }
-
     fn checker(&self) -> Checker<'_> {
-        Checker { config: self.cx.config(), runtime: &self.cx.runtime, pods: &self.cx.pods, watching: true }
+        Checker {
+            config: self.cx.config(),
+            runtime: &self.cx.runtime,
+            pods: &self.cx.pods,
+            cache: self.cache.clone(),
+            watching: true,
+        }
     }
 
     pub(super) fn settings(&self, sandbox: &Sandbox) -> Settings {
         Settings::of(&self.cx.config(), sandbox, self.cx.specs.get(&sandbox.pod.uid).as_ref().map(|spec| &*spec.pod))
     }
 
-    async fn examine(&self, sandbox: Sandbox) -> SandboxId {
+    pub(super) async fn examine(&self, sandbox: Sandbox) -> SandboxId {
         let (id, began, settings) = (&sandbox.id, Instant::now(), self.settings(&sandbox));
         let Some(memory) = self.with(id, |watched| watched.case.memory.clone()) else { return sandbox.id };
         let mut evidence = self.checker().examine(&sandbox, &settings, &memory).await;
@@ -215,14 +70,16 @@ impl SandboxChecks {
         sandbox.id
     }
 
-    async fn ask_plugins(&self, sandbox: Sandbox) -> SandboxId {
+    pub(super) async fn ask_plugins(&self, sandbox: Sandbox) -> SandboxId {
         let (began, settings, checker) = (Instant::now(), self.settings(&sandbox), self.checker());
         let owned = self.with(&sandbox.id, |watched| watched.case.memory.owns_namespace) != Some(false);
         let answer = match settings.exempt.is_some() || settings.host_side_only || owned {
             true => None,
             false => self.gate.pass(&sandbox.id, async |stop| checker.ask_plugins(&sandbox, &stop).await).await,
         };
-        answer.iter().for_each(|_| self.metrics.checked("cni"));
+        if answer.is_some() {
+            self.metrics.checked("cni");
+        }
         self.conclude(&sandbox, false, began, |case| case.answer = answer.clone()).await;
         sandbox.id
     }
@@ -254,6 +111,7 @@ impl SandboxChecks {
         let Ok(Circumstances::Running { owns_namespace }) = circumstances else {
             return lane.request(PLUGIN_SPACING, Duration::ZERO);
         };
+        let remembered = watched.case.memory.clone();
         add(&mut watched.case);
         watched.case.memory.owns_namespace |= owns_namespace;
         let Some(judgement) = watched.case.judge() else { return };
@@ -281,8 +139,12 @@ impl SandboxChecks {
             watched.kernel.request(SETTLES_IN.unsigned_abs(), Duration::ZERO);
         }
         self.announce(watched, &judgement);
+        // Those who hear of a change go through every sandbox, so a check that finds nothing new tells no one.
+        let same = watched.judgement.as_ref() == Some(&judgement) && watched.case.memory == remembered;
+        if !same || watched.strikes.is_some() {
+            self.changed.send_replace(());
+        }
         watched.judgement = Some(judgement);
-        self.changed.send_replace(());
         self.wake.notify_one();
     }
 
@@ -309,12 +171,4 @@ impl SandboxChecks {
         };
         Ok(checker::report(state.watched.values().filter_map(shown).collect()))
     }
-}
-
-#[test]
-fn the_timer_runs_no_more_plugins_on_a_full_node_than_on_one_of_forty_pods() {
-    assert_eq!(
-        [1, 40, 120, 1100].map(|sandboxes| sandboxes as f64 / plugin_rounds(sandboxes)),
-        [1.0, 40.0, 40.0, 40.0]
-    );
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::pods::PodUid;
 
@@ -86,8 +86,8 @@ impl SpanId {
 }
 
 fn hash<const N: usize>(text: &str) -> [u8; N] {
-    let digest = Sha256::digest(text);
-    std::array::from_fn(|at| digest[at])
+    let digest = digest(&SHA256, text.as_bytes());
+    std::array::from_fn(|at| digest.as_ref()[at])
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -25,16 +25,22 @@ pub fn describe_pod(
     set("k8s.namespace.name", &pod.name.namespace);
     set("k8s.pod.name", &pod.name.name);
     set("k8s.pod.uid", pod.uid.as_str());
-    handler.inspect(|handler| set("criscope.runtime_handler", handler));
+    if let Some(handler) = handler {
+        set("criscope.runtime_handler", handler);
+    }
     let hash = pod.labels.lookup(POD_TEMPLATE_HASH).or(pod.labels.lookup(REVISION_HASH));
-    hash.inspect(|hash| set("criscope.pod.template_hash", hash));
+    if let Some(hash) = hash {
+        set("criscope.pod.template_hash", hash);
+    }
     let Some((kind, name)) = spec.and_then(|spec| spec.owner.as_ref()) else { return };
     set("criscope.pod.owner", &format!("{kind}/{name}"));
     if ["ReplicaSet", "StatefulSet", "DaemonSet", "Job"].contains(&kind.as_str()) {
         set(&format!("k8s.{}.name", kind.to_lowercase()), name);
     }
     let deployment = hash.filter(|_| kind == "ReplicaSet").and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-'));
-    deployment.inspect(|deployment| set("k8s.deployment.name", deployment));
+    if let Some(deployment) = deployment {
+        set("k8s.deployment.name", deployment);
+    }
 }
 
 pub fn of_step(step: &Step, trace: TraceId, parent: Option<SpanId>) -> Span {

@@ -2,14 +2,20 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 const FILE_LIMIT: u64 = 4 << 20;
+/// Two changes to a directory this close together can leave it with one time.
+const STAMP_GRAIN: Duration = Duration::from_secs(2);
 
 /// One interface of a sandbox on one network. No `Debug`: some plugins keep tokens in their configuration.
 pub struct Attachment {
@@ -47,27 +53,48 @@ struct Cached {
     result: Value,
 }
 
-/// Every attachment of a sandbox but its loopback. Never an empty list.
-pub fn attachments(cache_dir: &Path, sandbox: &str) -> Result<Vec<Attachment>, CacheError> {
-    let dir = cache_dir.join("results");
-    let entries = fs::read_dir(&dir).map_err(|error| CacheError::Io(dir.clone(), error))?;
-    // NETWORK-SANDBOX-INTERFACE, where the other two can hold dashes.
-    let infix = format!("-{sandbox}-");
-    let is_ours = |name: &str| name.contains(&infix) && !name.starts_with("cni-loopback-");
-    let mut paths: Vec<_> = entries
-        .flatten()
-        .filter(|entry| is_ours(&entry.file_name().to_string_lossy()))
-        .map(|entry| entry.path())
-        .collect();
-    paths.sort();
-    let mut attachments = paths.iter().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
-    attachments.retain(|attachment| attachment.sandbox == sandbox && attachment.interface != "lo");
-    // Calico's result names no namespace, and the loopback's always does.
-    for attachment in attachments.iter_mut().filter(|attachment| attachment.netns().is_none()) {
-        let loopback = read(&dir.join(format!("cni-loopback{infix}lo")));
-        attachment.netns = loopback.ok().and_then(|loopback| loopback.netns().map(Into::into));
+/// Listing the directory for each check would make a round of checks grow with the square of the pods.
+#[derive(Default)]
+pub struct Cache(Mutex<Option<Listing>>);
+
+struct Listing {
+    /// The directory's device and inode, and when it last changed.
+    stamp: (u64, u64, SystemTime),
+    names: Arc<[String]>,
+}
+
+impl Cache {
+    /// Every attachment of a sandbox but its loopback. Never an empty list.
+    pub fn attachments(&self, cache_dir: &Path, sandbox: &str) -> Result<Vec<Attachment>, CacheError> {
+        let dir = cache_dir.join("results");
+        let names = self.names(&dir).map_err(|error| CacheError::Io(dir.clone(), error))?;
+        // NETWORK-SANDBOX-INTERFACE, where the other two can hold dashes.
+        let infix = format!("-{sandbox}-");
+        let mut ours: Vec<_> =
+            names.iter().filter(|name| !name.starts_with("cni-loopback-") && name.contains(&infix)).collect();
+        ours.sort();
+        let mut attachments = ours.iter().map(|name| read(&dir.join(name))).collect::<Result<Vec<_>, _>>()?;
+        attachments.retain(|attachment| attachment.sandbox == sandbox && attachment.interface != "lo");
+        // Calico's result names no namespace, and the loopback's always does.
+        for attachment in attachments.iter_mut().filter(|attachment| attachment.netns().is_none()) {
+            let loopback = read(&dir.join(format!("cni-loopback{infix}lo")));
+            attachment.netns = loopback.ok().and_then(|loopback| loopback.netns().map(Into::into));
+        }
+        if attachments.is_empty() { Err(CacheError::Missing(dir)) } else { Ok(attachments) }
     }
-    if attachments.is_empty() { Err(CacheError::Missing(dir)) } else { Ok(attachments) }
+
+    fn names(&self, dir: &Path) -> io::Result<Arc<[String]>> {
+        let metadata = fs::metadata(dir)?;
+        let stamp = (metadata.dev(), metadata.ino(), metadata.modified()?);
+        if let Some(listing) = self.0.lock().as_ref().filter(|listing| listing.stamp == stamp) {
+            return Ok(listing.names.clone());
+        }
+        let settled = stamp.2.elapsed().is_ok_and(|age| age > STAMP_GRAIN);
+        let entries = fs::read_dir(dir)?.flatten();
+        let names: Arc<[_]> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        *self.0.lock() = settled.then(|| Listing { stamp, names: names.clone() });
+        Ok(names)
+    }
 }
 
 fn read(path: &Path) -> Result<Attachment, CacheError> {
@@ -79,7 +106,7 @@ fn read(path: &Path) -> Result<Attachment, CacheError> {
 }
 
 impl Attachment {
-    fn parse(bytes: &[u8]) -> Result<Self, &'static str> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, &'static str> {
         match bytes.len() as u64 {
             0 => return Err("is empty"),
             1..=FILE_LIMIT => {}

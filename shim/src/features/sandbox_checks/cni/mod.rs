@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-pub use cache::{Attachment, attachments};
+pub use cache::{Attachment, Cache};
 use plugin::Invocation;
 
 use crate::runtime::RuntimeClient;
@@ -107,4 +107,17 @@ fn has_check(version: &str) -> bool {
 
 fn is_true(flag: Option<&Value>) -> bool {
     flag.is_some_and(|flag| flag == true || flag.as_str().is_some_and(|text| text.eq_ignore_ascii_case("true")))
+}
+
+/// For the fuzzer: reads the bytes as a cache file and as a plugin's output, as far as a check would with no I/O.
+pub fn parse_cni(bytes: &[u8]) {
+    if let Some(Answer::Failed(reason) | Answer::Unknown(reason)) = plugin::failure("plugin", bytes) {
+        assert!(!reason.contains(char::is_control));
+    }
+    let Ok(attachment) = Attachment::parse(bytes) else { return };
+    let _ = (has_check(attachment.cni_version()), is_true(attachment.config.get("disableCheck")), attachment.netns());
+    attachment.plugins().into_iter().for_each(|plugin| drop(plugin_input(&attachment, plugin)));
+    for route in super::kernel::Expected::of(&attachment).routes {
+        assert!(route.contains(route.sample()), "a route is looked up by an address outside it");
+    }
 }

@@ -60,13 +60,9 @@ impl Invocation<'_> {
             Some(Ok(Err(error))) => unknown(format!("cannot be read: {error}")),
             // Some plugins print on success too.
             Some(Ok(Ok((status, _)))) if status.success() => Answer::Passed,
-            Some(Ok(Ok((status, output)))) => match PluginError::parse(&output) {
-                None => unknown(format!("crashed in CHECK ({status})")),
-                Some(error) if COULD_NOT_TELL.contains(&error.code) => {
-                    unknown(format!("could not check: {}", error.text()))
-                }
-                Some(error) => Answer::Failed(format!("CNI plugin {} fails CHECK: {}", self.plugin, error.text())),
-            },
+            Some(Ok(Ok((status, output)))) => {
+                failure(self.plugin, &output).unwrap_or_else(|| unknown(format!("crashed in CHECK ({status})")))
+            }
         }
     }
 
@@ -115,13 +111,13 @@ struct PluginError {
     details: String,
 }
 
-impl PluginError {
-    fn parse(output: &[u8]) -> Option<Self> {
-        serde_json::from_slice(output).ok()
-    }
-
-    fn text(&self) -> String {
-        let separator = if self.details.is_empty() { "" } else { "; " };
-        text::one_line(&format!("{}{separator}{}", self.msg, self.details), REASON_LIMIT)
-    }
+/// What a plugin that has failed meant by its output. `None` if that is no CNI error.
+pub fn failure(plugin: &str, output: &[u8]) -> Option<Answer> {
+    let PluginError { code, msg, details } = serde_json::from_slice(output).ok()?;
+    let (plugin, separator) = (text::one_line(plugin, 64), if details.is_empty() { "" } else { "; " });
+    let reason = text::one_line(&format!("{msg}{separator}{details}"), REASON_LIMIT);
+    Some(match COULD_NOT_TELL.contains(&code) {
+        true => Answer::Unknown(format!("CNI plugin {plugin} could not check: {reason}")),
+        false => Answer::Failed(format!("CNI plugin {plugin} fails CHECK: {reason}")),
+    })
 }

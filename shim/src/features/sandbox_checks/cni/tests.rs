@@ -43,7 +43,7 @@ impl Node {
     }
 
     async fn check_within(&self, timeout: Duration, stop: &CancellationToken) -> Answer {
-        let attachments = attachments(self.0.path(), "abc").unwrap();
+        let attachments = Cache::default().attachments(self.0.path(), "abc").unwrap();
         assert_eq!(attachments.len(), 1);
         Plugins { dirs: vec![self.0.path().into()], timeout }.check(&attachments[0], stop).await
     }
@@ -120,10 +120,32 @@ async fn stopping_a_check_kills_the_plugins_children_too() {
 #[test]
 fn a_bad_cache_file_is_named_with_its_fault() {
     let node = Node::new(json!({}));
-    let problem = |sandbox| attachments(node.0.path(), sandbox).err().unwrap().to_string();
+    let problem = |sandbox| Cache::default().attachments(node.0.path(), sandbox).err().unwrap().to_string();
     assert!(problem("other").starts_with("no CNI result is cached"));
-    for (content, fault) in [("", "eth0 is empty"), ("{\"kind", "eth0 is not in the cniCacheV1 format")] {
+    let huge = " ".repeat(5 << 20);
+    for (content, fault) in [("", "eth0 is empty"), (&huge, "eth0 is over 4 MiB"), ("{\"kind", "eth0 is not in the cniCacheV1 format")] {
         fs::write(node.path("results/my-net-abc-eth0"), content).unwrap();
         assert!(problem("abc").ends_with(fault));
     }
+}
+
+#[test]
+fn a_listing_that_is_kept_hides_no_change() {
+    let (node, cache) = (Node::new(json!({})), Cache::default());
+    let count = || cache.attachments(node.0.path(), "abc").unwrap().len();
+    let stamp = |time| fs::File::open(node.path("results")).unwrap().set_modified(time).unwrap();
+    let add = |name| fs::copy(node.path("results/my-net-abc-eth0"), node.path("results").join(name)).unwrap();
+
+    stamp(std::time::UNIX_EPOCH);
+    assert_eq!(count(), 1);
+    add("second-abc-net1");
+    assert_eq!(count(), 2);
+
+    // A file system with coarse times gives two changes the same one.
+    let now = std::time::SystemTime::now() + Duration::from_secs(60);
+    stamp(now);
+    assert_eq!(count(), 2);
+    add("third-abc-net2");
+    stamp(now);
+    assert_eq!(count(), 3);
 }

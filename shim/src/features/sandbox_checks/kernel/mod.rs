@@ -14,11 +14,11 @@ use std::{fs, io};
 
 use criscope_proto::text;
 
-pub use expected::Prefix;
+pub use expected::{Expected, Prefix};
 
 use super::cni::Attachment;
 use super::verdict::{Finding, Side, Source};
-use expected::{Address, Expected};
+use expected::Address;
 use netlink::{Link, Netlink, Route};
 use netns::Netns;
 
