@@ -46,7 +46,9 @@ impl Leader {
         while let Some(event) = events.next().await {
             if let Ok(Event::Apply(lease)) = event {
                 let evidence = &mut self.state.lock().evidence;
-                evidence.id(&lease.name_any()).into_iter().for_each(|id| evidence.record_heartbeat(id, now()));
+                if let Some(id) = evidence.id(&lease.name_any()) {
+                    evidence.record_heartbeat(id, now());
+                }
             }
         }
     }

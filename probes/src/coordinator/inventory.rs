@@ -169,7 +169,9 @@ impl State {
         let mut all: BTreeMap<&str, Facts> = selected.collect();
         // A node keeps its place while its agent is being replaced.
         for member in self.evidence.members() {
-            all.get_mut(&**member.name()).into_iter().for_each(|facts| facts.peer.node = member.facts.peer.node);
+            if let Some(facts) = all.get_mut(&**member.name()) {
+                facts.peer.node = member.facts.peer.node;
+            }
         }
         for pod in self.pods.items.values() {
             match all.get_mut(pod.node.as_str()) {

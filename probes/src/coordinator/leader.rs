@@ -20,7 +20,7 @@ use super::links::Link;
 use super::watch::{Watched, resource};
 use super::{COMPONENT, Complaint, Config, Latest, OUR_PODS, bounded, store};
 use crate::control::{Keys, Role};
-use crate::judge::{Clock, Evidence, Judge};
+use crate::judge::{self, Clock, Evidence, Judge};
 use crate::plan::checks::Services;
 use crate::{Millis, millis, now};
 
@@ -58,6 +58,15 @@ pub struct State {
     pub last_link_error: Option<String>,
     pub evidence: Evidence,
     pub judge: Judge,
+}
+
+/// How a step of the judge left things.
+struct Step {
+    /// Agents.
+    heard: usize,
+    all: usize,
+    /// Whether probes were asked for.
+    is_urgent: bool,
 }
 
 /// Each link's task holds the leader, so the links have to be dropped for the term to end.
@@ -131,7 +140,7 @@ impl Leader {
     async fn keep_judging(self: &Arc<Self>, mut may_step_down: bool) {
         let mut majority_due = None;
         loop {
-            let Some((heard, all)) = self.judge() else {
+            let Some(Step { heard, all, is_urgent }) = self.judge() else {
                 sleep(millis(100)).await;
                 continue;
             };
@@ -143,12 +152,12 @@ impl Leader {
             {
                 return;
             }
-            sleep(millis((all as Millis / 5).clamp(250, 1000))).await;
+            sleep(millis(judge::pause(all, is_urgent))).await;
         }
     }
 
-    /// Returns how many agents are heard, and how many there are.
-    fn judge(self: &Arc<Self>) -> Option<(usize, usize)> {
+    /// `None` until the watches have caught up.
+    fn judge(self: &Arc<Self>) -> Option<Step> {
         let state = &mut *self.state.lock();
         (state.nodes.synced && state.pods.synced && state.services.synced).then_some(())?;
         if std::mem::take(&mut state.changed) {
@@ -158,25 +167,24 @@ impl Leader {
             state.planned = true;
         }
         let (State { evidence, judge, links, .. }, now) = (state, now());
-        for (id, probes) in judge.step(evidence, now) {
-            links
-                .get_mut(evidence.members()[id].name())
-                .into_iter()
-                .zip([probes])
-                .for_each(|(link, probes)| link.hurry(probes));
+        let urgent = judge.step(evidence, now);
+        let is_urgent = !urgent.is_empty();
+        for (id, probes) in urgent {
+            if let Some(link) = links.get_mut(evidence.members()[id].name()) {
+                link.hurry(probes);
+            }
         }
         let active = (0..evidence.members().len()).filter(|id| evidence.members()[*id].takes_part());
-        Some((active.clone().filter(|id| !evidence.is_silent(*id, now)).count(), active.count()))
+        Some(Step { heard: active.clone().filter(|id| !evidence.is_silent(*id, now)).count(), all: active.count(), is_urgent })
     }
 
     async fn follow_keys(&self, secrets: &Api<Secret>) {
         let mut complaint = Complaint::about("cannot read the keys again");
         loop {
             sleep(millis(30_000)).await;
-            complaint
-                .check(connector(secrets, &self.config).await)
-                .into_iter()
-                .for_each(|new| *self.connector.lock() = new);
+            if let Some(new) = complaint.check(connector(secrets, &self.config).await) {
+                *self.connector.lock() = new;
+            }
         }
     }
 }

@@ -86,11 +86,9 @@ impl Leader {
             loop {
                 let results = timeout(millis(SILENCE_LIMIT), control::receive(&mut reader)).await??;
                 let evidence = &mut self.state.lock().evidence;
-                evidence
-                    .id(name)
-                    .into_iter()
-                    .zip([results])
-                    .for_each(|(id, results)| evidence.record(id, results, now()));
+                if let Some(id) = evidence.id(name) {
+                    evidence.record(id, results, now());
+                }
             }
         };
         tokio::select! { ended = send => ended, ended = receive => ended }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use criscope_proto::text;
+
 use super::evidence::ZONE;
 
 type Labels = BTreeMap<String, String>;
@@ -31,7 +33,7 @@ pub fn explain(groups: &[Vec<&Labels>]) -> Option<(String, Vec<String>)> {
         }
         groups.iter().zip(&fitting).all(|(group, fit)| fit * 10 >= group.len() * 9).then_some(())?;
         let score = (fitting.iter().sum::<usize>(), std::cmp::Reverse(counts.len()), key == ZONE);
-        let shown = values.iter().map(|values| super::words::list(values, VALUES_SHOWN)).collect();
+        let shown = values.iter().map(|values| text::list(values, VALUES_SHOWN)).collect();
         Some((score, (key.clone(), shown)))
     });
     scored.max_by_key(|(score, _)| *score).map(|(_, explanation)| explanation)

@@ -20,6 +20,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use criscope_proto::probes::control::{Name, Peer};
 use criscope_proto::probes::report::{Cause, Verdict};
 use criscope_proto::probes::{Lane, Lanes, Side};
+use criscope_proto::text;
 
 pub use evidence::{Evidence, Facts, Id, Member, ZONE};
 pub use rows::Clock;
@@ -43,6 +44,11 @@ const URGENT_LIMIT: usize = 12;
 
 /// For each agent, the probes to make at once.
 pub type Urgent = BTreeMap<Id, Vec<(Peer, Lanes)>>;
+
+/// How long to wait after a step. A step costs more in a larger cluster, and a verdict takes several rounds of probes.
+pub fn pause(nodes: usize, is_urgent: bool) -> Millis {
+    (nodes as Millis / if is_urgent { 12 } else { 5 }).clamp(250, 1000)
+}
 
 #[derive(Default)]
 pub struct Judge {
@@ -163,11 +169,11 @@ impl Judge {
         let active = evidence.members().iter().filter(|member| member.takes_part()).count();
         let well = well.iter().filter(|well| **well).count();
         let (verdict, summary) = if let Some(fault) = first {
-            let who = format!("{} {} at fault", words::list(&faulty, 3), if faulty.len() == 1 { "is" } else { "are" });
+            let who = format!("{} {} at fault", text::list(&faulty, 3), if faulty.len() == 1 { "is" } else { "are" });
             (Verdict::NodeFault, format!("{who}: {}.", fault.reasons.join("; ")))
         } else if let Some((_, reasons)) = affected.first_key_value() {
             let names: Vec<_> = affected.keys().collect();
-            let place = if names.len() >= active && active > 1 { "every node".into() } else { words::list(&names, 3) };
+            let place = if names.len() >= active && active > 1 { "every node".into() } else { text::list(&names, 3) };
             (Verdict::Degraded, format!("The network is degraded on {place}: {}.", reasons[0]))
         } else if 2 * well > active {
             (Verdict::Healthy, format!("The network works on {}.", words::nodes(well)))

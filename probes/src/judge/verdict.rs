@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use criscope_proto::probes::control::Name;
 use criscope_proto::probes::report::{Cause, Verdict};
 use criscope_proto::probes::{Kind, Lane, Lanes, Side};
+use criscope_proto::text;
 
 use super::blame::Fault;
 use super::evidence::Id;
@@ -100,7 +101,7 @@ impl Findings<'_> {
         let sides: Vec<_> = (groups.iter().enumerate())
             .map(|(at, group)| match &explanation {
                 Some((key, values)) => format!("{} with {key} {}", words::nodes(group.len()), values[at]),
-                None => format!("[{}]", words::list(&group.iter().map(|id| self.name(*id)).collect::<Vec<_>>(), 3)),
+                None => format!("[{}]", text::list(&group.iter().map(|id| self.name(*id)).collect::<Vec<_>>(), 3)),
             })
             .collect();
         let reason =
@@ -109,7 +110,7 @@ impl Findings<'_> {
             if groups.iter().all(|group| group.len() == 1) { " Two nodes cannot show which is at fault." } else { "" };
         Some(Judgement {
             verdict: Verdict::Partitioned,
-            summary: format!("The cluster is split into {}: {reason}.{doubt}", words::list(&sides, 4)),
+            summary: format!("The cluster is split into {}: {reason}.{doubt}", text::list(&sides, 4)),
             groups: groups.iter().map(|group| group.iter().map(|id| self.name(*id).clone()).collect()).collect(),
             explained_by: explanation.map(|(key, _)| key),
             affected: groups.iter().flatten().map(|id| (self.name(*id).clone(), vec![reason.clone()])).collect(),

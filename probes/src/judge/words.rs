@@ -1,23 +1,11 @@
 //! Findings in an operator's words.
 
-use std::fmt::Display;
-
 use criscope_proto::probes::control::{Failure, Sizes};
 use criscope_proto::probes::report::{Cause, Verdict};
 use criscope_proto::probes::{Family, Kind, Lane, Lanes, Side};
-use criscope_proto::text;
+use criscope_proto::text::{self, list};
 
 use super::survey::{IN, OUT};
-
-/// `a`, `a and b`, or `a, b and 7 more`.
-pub fn list(items: &[impl Display], shown: usize) -> String {
-    let mut words: Vec<_> = items.iter().take(shown).map(ToString::to_string).collect();
-    words.extend((items.len() > shown).then(|| format!("{} more", items.len() - shown)));
-    match words.split_last() {
-        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
-        _ => words.concat(),
-    }
-}
 
 pub fn nodes(count: usize) -> String {
     format!("{count} node{}", if count == 1 { "" } else { "s" })

@@ -84,9 +84,11 @@ impl Carrier {
                 *self.refused.lock() = refused;
                 if let Some(link) = &mut *self.link.lock() {
                     link.steady_since = Some(now() - steady_ms.clamp(0, i64::from(u32::MAX)));
-                    outcome
-                        .into_iter()
-                        .for_each(|(id, outcome)| drop(link.waiting.remove(&id).map(|done| done.send(outcome))));
+                    if let Some((id, outcome)) = outcome
+                        && let Some(done) = link.waiting.remove(&id)
+                    {
+                        let _ = done.send(outcome);
+                    }
                 }
             }
         };

@@ -67,7 +67,9 @@ impl Schedule {
         self.orders = orders;
         self.peers.iter_mut().for_each(|peer| peer.planned = false);
         for peer in [&self.orders.peers[..], std::slice::from_ref(&self.orders.own)].concat() {
-            self.meet(peer).into_iter().for_each(|known| known.planned = true);
+            if let Some(known) = self.meet(peer) {
+                known.planned = true;
+            }
         }
         self.peers.retain(|peer| peer.planned);
         let mut old = std::mem::take(&mut self.checks);
@@ -187,7 +189,9 @@ impl Schedule {
         match task.subject {
             Subject::Check(name) => {
                 let history = self.checks.iter_mut().find(|h| h.check.name == name && h.check.probe == task.probe);
-                history.into_iter().for_each(|history| history.record(task.began, &outcome));
+                if let Some(history) = history {
+                    history.record(task.began, &outcome);
+                }
             }
             Subject::Lane(name, lane) => {
                 let Probe::Echo { to, .. } = task.probe else { return };

@@ -134,8 +134,9 @@ fn one_cluster(size: usize, seed: u64, faults: usize, times: &mut Times) {
 
 fn simulate(sizes: std::ops::RangeInclusive<usize>, faults: usize, faults_each: usize) {
     let mut times = Times::new();
-    for seed in 0..(faults / faults_each) as u64 {
-        let size = if seed == 0 { *sizes.end() } else { fastrand::Rng::with_seed(seed).usize(sizes.clone()) };
+    let first = std::env::var("SIMULATION_SEED").map_or(0, |seed| seed.parse().expect("a whole SIMULATION_SEED"));
+    for seed in first..first + (faults / faults_each) as u64 {
+        let size = if seed == first { *sizes.end() } else { fastrand::Rng::with_seed(seed).usize(sizes.clone()) };
         one_cluster(size, seed, faults_each, &mut times);
     }
     for (kind, times) in times {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use criscope_probes::judge::{Clock, Evidence, Facts, Judge, ZONE};
+use criscope_probes::judge::{self, Clock, Evidence, Facts, Judge, ZONE};
 use criscope_probes::plan::checks::Services;
 use criscope_probes::prober::{SLOT, Schedule, Subject, Task};
 use criscope_probes::{Millis, NEVER};
@@ -42,7 +42,7 @@ pub struct World {
     dual_stack: bool,
     addresses: u32,
     in_flight: VecDeque<Vec<(usize, Millis, Task, Outcome)>>,
-    judged: Millis,
+    next_step: Millis,
 }
 
 pub fn number(name: &str) -> usize {
@@ -68,7 +68,7 @@ impl World {
             evidence: Evidence::new(Lanes::ALL),
             addresses: 0,
             in_flight: vec![Vec::new(); TIMEOUT_SLOTS + 1].into(),
-            judged: 0,
+            next_step: judge::pause(size, false),
         };
         (0..size).for_each(|_| _ = world.join(NEVER));
         world
@@ -178,10 +178,9 @@ impl World {
             }
             self.report(from, control);
         }
-        if now - self.judged < (self.nodes.len() as Millis / 5).clamp(250, 1000) {
+        if now < self.next_step {
             return false;
         }
-        self.judged = now;
         if std::mem::take(&mut self.replan) {
             self.evidence.set_members(
                 self.nodes.iter().filter(|node| node.present).map(|node| node.facts.clone()).collect(),
@@ -197,7 +196,9 @@ impl World {
                 }
             }
         }
-        for (id, probes) in self.judge.step(&self.evidence, now) {
+        let urgent = self.judge.step(&self.evidence, now);
+        self.next_step = now + judge::pause(self.nodes.len(), !urgent.is_empty());
+        for (id, probes) in urgent {
             let node = &mut self.nodes[number(self.evidence.members()[id].name())];
             if node.linked {
                 node.schedule.hurry(probes, now);
