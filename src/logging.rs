@@ -1,31 +1,73 @@
 //! The shim's log, on standard error. A line that cannot be written at once is dropped, so logging never blocks.
 
+use std::io::{self, Write};
 use std::sync::Once;
+use std::sync::mpsc::{self, SyncSender};
+use std::time::Duration;
 
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 const QUEUED_LINES_LIMIT: usize = 1024;
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
-/// Dropping the guard flushes the log.
-pub fn start() -> WorkerGuard {
-    let (writer, guard) =
-        NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LINES_LIMIT).finish(std::io::stderr());
+enum Entry {
+    Line(Vec<u8>),
+    /// Dropped once every line before it is written.
+    Mark(#[expect(dead_code, reason = "held to be dropped")] SyncSender<()>),
+}
+
+#[derive(Clone)]
+struct Queue(SyncSender<Entry>);
+
+impl Write for Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let _ = self.0.try_send(Entry::Line(line.into()));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Dropping it gives the last lines a moment to be written.
+pub struct Log(Queue);
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        let (mark, reached) = mpsc::sync_channel(0);
+        drop(self.0.0.try_send(Entry::Mark(mark)));
+        let _ = reached.recv_timeout(FLUSH_LIMIT);
+    }
+}
+
+pub fn start() -> Log {
+    let (sender, entries) = mpsc::sync_channel(QUEUED_LINES_LIMIT);
+    // Without the thread there is no log, which is no reason not to run.
+    let _ = std::thread::Builder::new().name("log".into()).spawn(|| {
+        for entry in entries {
+            if let Entry::Line(line) = entry {
+                let _ = io::stderr().write_all(&line);
+            }
+        }
+    });
+    let (queue, writer) = (Queue(sender.clone()), Queue(sender));
     // Only our own lines: a library's could hold a header or a payload.
     let ours = Targets::new().with_target("criscope", Level::INFO);
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(writer.clone()).with_filter(ours);
+    let lines =
+        tracing_subscriber::fmt::layer().with_target(false).with_writer(move || writer.clone()).with_filter(ours);
     let h2 = Targets::new().with_target("h2::server", Level::DEBUG);
-    tracing_subscriber::registry().with(lines).with(OldClients(Once::new(), writer).with_filter(h2)).init();
+    tracing_subscriber::registry().with(lines).with(OldClients(Once::new(), queue.clone()).with_filter(h2)).init();
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
-    guard
+    Log(queue)
 }
 
 /// h2 refuses a request whose `:authority` is a socket's path before the relay sees it, and tells only its own log.
-struct OldClients(Once, tracing_appender::non_blocking::NonBlocking);
+struct OldClients(Once, Queue);
 
 impl<S: Subscriber> Layer<S> for OldClients {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
@@ -34,7 +76,7 @@ impl<S: Subscriber> Layer<S> for OldClients {
         event.record(&mut |_: &Field, value: &dyn std::fmt::Debug| {
             if format!("{value:?}").contains("malformed authority") {
                 // tracing drops an event that is raised while another is being handled.
-                self.0.call_once(|| drop(std::io::Write::write_all(&mut self.1.clone(), ADVICE)));
+                self.0.call_once(|| drop(self.1.clone().write_all(ADVICE)));
             }
         });
     }

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use criscope_proto::text::one_line;
 use kube::client::AuthError;
 
 const MESSAGE_LIMIT: usize = 300;
@@ -48,7 +49,7 @@ impl ApiError {
         }
         match chain().find_map(|error| error.downcast_ref::<AuthError>()) {
             Some(auth) => Self::Credentials(describe(auth)),
-            None => Self::Unreachable(one_line(&chain().last().unwrap_or(error).to_string())),
+            None => Self::Unreachable(one_line(&chain().last().unwrap_or(error).to_string(), MESSAGE_LIMIT)),
         }
     }
 }
@@ -56,7 +57,9 @@ impl ApiError {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Refused { code: status.code, message: one_line(&status.message) },
+            kube::Error::Api(status) => {
+                Self::Refused { code: status.code, message: one_line(&status.message, MESSAGE_LIMIT) }
+            }
             kube::Error::Auth(auth) => Self::Credentials(describe(&auth)),
             kube::Error::Service(error) => Self::from_transport(&*error),
             kube::Error::HyperError(error) => Self::from_transport(&error),
@@ -85,8 +88,4 @@ fn describe(error: &AuthError) -> String {
         AuthError::ReadTokenFile(cause, path) => format!("cannot read {}: {cause}", path.display()),
         _ => "the kubeconfig's user gives no usable token".into(),
     }
-}
-
-fn one_line(text: &str) -> String {
-    text.trim().chars().take(MESSAGE_LIMIT).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

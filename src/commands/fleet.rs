@@ -78,14 +78,7 @@ fn render(Nodes { nodes }: &Nodes) -> String {
             of(|status| status.version.clone()),
             of(|status| status.config.clone().unwrap_or("default".into())),
             of(|status| if status.mode == Mode::Bypass { "on" } else { "off" }.into()),
-            if row.kubelet_uses_shim {
-                "yes"
-            } else if row.rollout.is_some() {
-                "no"
-            } else {
-                "-"
-            }
-            .into(),
+            row.rollout.as_ref().map_or("-", |_| if row.kubelet_uses_shim { "yes" } else { "no" }).into(),
             row.problems.join("; "),
         ]
     };

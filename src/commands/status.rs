@@ -6,7 +6,6 @@ use criscope_proto::admin::{self, Empty, FeatureState, Mode, Status};
 use criscope_proto::text;
 use criscope_shim::config;
 use criscope_shim::socket::DEFAULT_ADMIN;
-use sha2::{Digest, Sha256};
 
 use super::place::Place;
 use super::{Found, Global};
@@ -54,7 +53,7 @@ async fn here(global: &Global) -> Result<Status> {
     };
     let mut status = shim.call(admin::STATUS, Empty {}).await?;
     if installed {
-        status.config = std::fs::read(config::DEFAULT_PATH).ok().map(|text| format!("{:.8x}", Sha256::digest(text)));
+        status.config = std::fs::read(config::DEFAULT_PATH).ok().map(|text| format!("{:.8}", install::sha256(&text)));
         status.warnings.extend(install::drift(&Root::new(None)?).unwrap_or_else(|error| Some(format!("{error:#}"))));
         if !status.clients.iter().any(|client| client.name == "kubelet") {
             status.warnings.push("kubelet is not connected to the shim".into());

@@ -17,4 +17,5 @@ mod unit_file;
 
 pub use layout::{SERVICE_UNIT, drift};
 pub use plan::{Plan, Wanted};
+pub use record::sha256;
 pub use root::Root;

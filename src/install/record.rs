@@ -47,3 +47,13 @@ impl Record {
         serde_json::from_value(value).with_context(damaged)
     }
 }
+
+/// In hexadecimal.
+pub fn sha256(content: &[u8]) -> String {
+    ring::digest::digest(&ring::digest::SHA256, content).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[test]
+fn a_digest_is_written_as_earlier_records_have_it() {
+    assert_eq!(sha256(b"abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+}

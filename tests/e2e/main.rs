@@ -14,5 +14,6 @@ mod load;
 mod pods;
 mod probes;
 mod sandbox_checks;
+mod soak;
 mod tracing;
 mod transparency;

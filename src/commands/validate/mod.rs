@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use criscope_probes::coordinator::{COMPONENT, OUR_PODS, bounded};
 use criscope_proto::duration::parse_duration;
+use criscope_proto::text;
 use criscope_report::k8s_openapi::api::core::v1::Node;
 use criscope_report::kube::api::{DeleteParams, DynamicObject, ListParams};
 use criscope_report::kube::{Api, ResourceExt};
@@ -94,7 +95,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Found> {
     global.output.print(&result, |_| match &failure {
         None => format!("Valid: every probe on {} nodes has passed since this command began.\n", proof.count()),
         Some(why) => {
-            let why = criscope_proto::text::one_line(why, output::LINE_LIMIT);
+            let why = text::one_line(why, output::LINE_LIMIT);
             format!("{}\nNot valid: {why}\n", network::render(&report, false, Timestamp::now()))
         }
     })?;
@@ -145,7 +146,8 @@ async fn replace_canaries(
             }
         }
         if missing.is_empty() || Instant::now() >= deadline {
-            return Ok((!missing.is_empty()).then(|| format!("no new pod has started on {}", proof::some(&missing))));
+            let named = text::list(&Vec::from_iter(&missing), proof::NODES_NAMED);
+            return Ok((!missing.is_empty()).then(|| format!("no new pod has started on {named}")));
         }
     }
 }

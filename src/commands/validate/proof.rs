@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use criscope_proto::probes::report::{NodeVerdict, Report, Verdict};
+use criscope_proto::text;
 use jiff::{SignedDuration, Timestamp};
 
 /// Between a report's time and its arrival in the API server.
@@ -26,11 +27,7 @@ pub struct Proof {
     count: usize,
 }
 
-pub fn some<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    let names: Vec<_> = names.into_iter().map(String::as_str).collect();
-    let more = if names.len() > 5 { format!(" and {} more", names.len() - 5) } else { String::new() };
-    names[..names.len().min(5)].join(", ") + &more
-}
+pub const NODES_NAMED: usize = 5;
 
 impl Proof {
     pub fn new(first: &Report, selected: Option<BTreeSet<String>>, stable_for: Duration) -> Self {
@@ -66,7 +63,9 @@ impl Proof {
             () if report.updated < needed && !self.stable_for.is_zero() => {
                 Standing::Waiting("the network to stay healthy".into())
             }
-            () if !unproved.is_empty() => Standing::Waiting(format!("fresh probes of {}", some(unproved))),
+            () if !unproved.is_empty() => {
+                Standing::Waiting(format!("fresh probes of {}", text::list(&unproved, NODES_NAMED)))
+            }
             () if report.verdict == Verdict::Unknown => Standing::Waiting("a verdict".into()),
             () => Standing::Proved,
         }

@@ -11,12 +11,11 @@ use anyhow::{Result, bail, ensure};
 use criscope_shim::config::{self, Config};
 use criscope_shim::files;
 use criscope_shim::socket::DEFAULT_STATE_DIR;
-use sha2::{Digest, Sha256};
 
 use super::kubelet::Kubelet;
 use super::layout::{self, DEFAULT_PREFIX, DROP_IN, Layout, RUN_DIR, SERVICE_UNIT, SOCKET_UNIT, same_path};
 use super::live::{self, Facts};
-use super::record::{FORMAT_VERSION, Phase, Record};
+use super::record::{FORMAT_VERSION, Phase, Record, sha256};
 use super::step::{Step, saved};
 use super::{Root, platform};
 
@@ -86,8 +85,4 @@ fn leftovers(root: &Root, prefix: &Path) -> Vec<PathBuf> {
         .flat_map(|path| [saved(path), files::temporary(path)])
         .filter(|path| root.exists(path))
         .collect()
-}
-
-fn sha256(content: &[u8]) -> String {
-    format!("{:x}", Sha256::digest(content))
 }

@@ -22,7 +22,7 @@ pub fn validate(lab: &Lab) {
     lab.criscope(&["validate", "--wait", "150s"]).ok();
 }
 
-fn report(lab: &Lab) -> Value {
+pub fn report(lab: &Lab) -> Value {
     serde_json::from_str(&lab.criscope(&["network", "-o", "json"]).stdout).unwrap_or_default()
 }
 
@@ -55,7 +55,7 @@ pub fn expect(lab: &Lab, verdict: &str, nodes: &[&str], words: &str) -> (Value, 
     (report, started.elapsed())
 }
 
-fn leader(lab: &Lab) -> (String, String) {
+pub fn leader(lab: &Lab) -> (String, String) {
     let get = |what: &str, path: &str| lab.ours(&["get", what, "-o", &format!("jsonpath={{{path}}}")]).ok().stdout;
     let pod = get("lease/criscope-coordinator", ".spec.holderIdentity");
     (get(&format!("pod/{pod}"), ".spec.nodeName"), pod)

@@ -1,20 +1,21 @@
-//! A stand-in for kubelet: one connection, one call at a time.
+//! A stand-in for kubelet, with one connection.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use criscope_proto::cri::Method;
+use criscope_proto::frames::frame;
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
-use crate::runtime::{EMPTY_MESSAGE, Workload};
-
 const PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub struct Client(http2::SendRequest<Full<Bytes>>);
 
 impl Client {
@@ -32,19 +33,18 @@ impl Client {
         Ok(Self(sender))
     }
 
-    /// The time until the trailers arrive. A reply that is not the runtime's is an error, however fast.
-    pub async fn call(&mut self, workload: &Workload) -> Result<Duration> {
-        let request = http::Request::post(format!("http://localhost{}", workload.path))
+    /// The time until the trailers arrive, and the reply with its framing.
+    pub async fn call(&mut self, method: Method, message: &[u8]) -> Result<(Duration, Bytes)> {
+        let request = http::Request::post(format!("http://localhost{}", method.path()))
             .header("content-type", "application/grpc")
             .header("te", "trailers")
             .header("grpc-timeout", "120S")
-            .body(Full::new(EMPTY_MESSAGE))?;
+            .body(Full::new(frame(message)))?;
         let started = Instant::now();
         let reply = timeout(PATIENCE, async { self.0.send_request(request).await?.collect().await }).await??;
         let latency = started.elapsed();
         let status = reply.trailers().and_then(|trailers| trailers.get("grpc-status"));
-        ensure!(status.is_some_and(|status| status == "0"), "{} ended with {status:?}", workload.path);
-        ensure!(reply.to_bytes() == workload.reply, "the reply to {} changed", workload.path);
-        Ok(latency)
+        ensure!(status.is_some_and(|status| status == "0"), "{} ended with {status:?}", method.name());
+        Ok((latency, reply.to_bytes()))
     }
 }

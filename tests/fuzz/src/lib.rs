@@ -1,0 +1,56 @@
+//! What must hold of each parser, whatever its input. A target panics if it does not.
+
+mod probes;
+mod relay;
+
+use std::path::Path;
+
+use base64::Engine;
+use criscope_shim::config::Config;
+use criscope_shim::features::sandbox_checks;
+use criscope_shim::features::tracing::ids::Traceparent;
+
+pub type Target = fn(&[u8]);
+
+/// Each has a directory of inputs under `seeds`.
+pub const TARGETS: [(&str, Target); 8] = [
+    ("frames", relay::frames),
+    ("wire", relay::wire),
+    ("cri", relay::cri),
+    ("cni", cni),
+    ("traceparent", traceparent),
+    ("config", config),
+    ("packets", probes::packets),
+    ("control", probes::control),
+];
+
+/// A cache file or a plugin's output. A second line takes the place of `@`, in base64, as a configuration is stored.
+fn cni(input: &[u8]) {
+    sandbox_checks::parse_cni(input);
+    if let Some((file, config)) = String::from_utf8_lossy(input).split_once('\n') {
+        sandbox_checks::parse_cni(file.replacen('@', &base64::prelude::BASE64_STANDARD.encode(config), 1).as_bytes());
+    }
+}
+
+fn traceparent(input: &[u8]) {
+    if let Ok(parent) = String::from_utf8_lossy(input).parse::<Traceparent>() {
+        let written = parent.to_string();
+        assert_eq!((written.len(), written.parse().ok()), (55, Some(parent)));
+        assert!(parent.trace.0 != 0 && parent.span.0 != 0);
+    }
+}
+
+fn config(input: &[u8]) {
+    if let Err(error) = Config::parse(input, Path::new("file")) {
+        assert!(error.to_string().starts_with("file: line "), "{error}");
+    }
+}
+
+/// The seeds include every input that has ever failed.
+#[test]
+fn every_target_holds_for_its_seeds() {
+    for (name, target) in TARGETS {
+        let seeds = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name)).unwrap();
+        assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0, "{name}");
+    }
+}
