@@ -1,26 +1,29 @@
 //! A unix socket under h2 that costs as few system calls and wake-ups as a proxy can.
 //!
-//! h2 flushes after every frame of data, so here its writes only collect, and go out together once it has nothing more
-//! to do. And the socket is watched for room only while it is full: otherwise each read by the peer would wake us.
+//! h2 reads half a frame at a time and flushes after each frame of data. So reads are buffered here, and writes only
+//! collect, to go out together once h2 has nothing more to do. And the socket is watched for room only while it is full:
+//! otherwise each read by the peer would wake us.
 
-use std::io::{self, ErrorKind, IoSlice, Write};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::Shutdown;
+use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use parking_lot::Mutex;
-use socket2::SockRef;
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
-/// With this much collected, it is written without waiting for more.
-const BATCH: usize = 128 << 10;
+/// The most that is read at once, and the most that collects before it is written.
+const BATCH: usize = 64 << 10;
 
 /// h2's end. Nothing that h2 writes is sure to leave until [`Outbox::drive`] has sent it.
 pub struct Socket {
     readable: AsyncFd<Arc<UnixStream>>,
+    inbox: Box<[u8]>,
+    unread: Range<usize>,
     outbox: Outbox,
 }
 
@@ -44,7 +47,8 @@ pub fn open(stream: tokio::net::UnixStream) -> io::Result<(Socket, Outbox)> {
     let stream = stream.into_std()?;
     let unsent = Unsent { stream: stream.try_clone()?.into(), writable: None, bytes: Vec::new(), sent: 0 };
     let outbox = Outbox(Arc::new(Mutex::new(unsent)));
-    Ok((Socket { readable: watch(stream.into(), Interest::READABLE)?, outbox: outbox.clone() }, outbox))
+    let (readable, inbox) = (watch(stream.into(), Interest::READABLE)?, vec![0; BATCH].into());
+    Ok((Socket { readable, inbox, unread: 0..0, outbox: outbox.clone() }, outbox))
 }
 
 impl Outbox {
@@ -96,21 +100,22 @@ impl Unsent {
 
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        loop {
-            let (mut ready, room) = (ready!(self.readable.poll_read_ready(cx))?, buffer.remaining());
-            // SAFETY: `recv` writes only bytes that it has received, so nothing in the buffer becomes uninitialised.
-            let unfilled = unsafe { buffer.unfilled_mut() };
-            let Ok(received) = ready.try_io(|stream| SockRef::from(stream.get_ref()).recv(unfilled)) else { continue };
-            let length = received?;
-            // A short read has emptied the socket, which saves the read that would say so.
-            if 0 < length && length < room {
-                ready.clear_ready();
+        let Self { readable, inbox, unread, .. } = self.get_mut();
+        while Range::is_empty(unread) {
+            let mut ready = ready!(readable.poll_read_ready(cx))?;
+            let Ok(read) = ready.try_io(|stream| (&**stream.get_ref()).read(inbox)) else { continue };
+            *unread = 0..read?;
+            match unread.end {
+                0 => break,
+                BATCH => {}
+                // A short read has emptied the socket, which saves the read that would say so.
+                _ => ready.clear_ready(),
             }
-            // SAFETY: `recv` has just written that many bytes there.
-            unsafe { buffer.assume_init(length) };
-            buffer.advance(length);
-            return Poll::Ready(Ok(()));
         }
+        let length = unread.len().min(buffer.remaining());
+        buffer.put_slice(&inbox[unread.start..][..length]);
+        unread.start += length;
+        Poll::Ready(Ok(()))
     }
 }
 

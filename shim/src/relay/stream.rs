@@ -21,14 +21,14 @@ pub async fn read(stream: &mut RecvStream) -> Result<Option<Bytes>, h2::Error> {
 }
 
 pub async fn write(stream: &mut SendStream<Bytes>, chunk: Bytes, is_last: bool) -> Result<(), Closed> {
-    match (chunk.is_empty(), is_last) {
+    // After the last there is nothing to hold back. Not waiting lets a new call's headers and message leave together.
+    if !is_last {
         // h2 counts empty frames against a connection.
-        (true, false) => return Ok(()),
-        (true, true) => {}
-        (false, _) => {
-            stream.reserve_capacity(chunk.len());
-            poll_fn(|cx| poll_room(stream, cx)).await?;
+        if chunk.is_empty() {
+            return Ok(());
         }
+        stream.reserve_capacity(chunk.len());
+        poll_fn(|cx| poll_room(stream, cx)).await?;
     }
     stream.send_data(chunk, is_last).map_err(|_| Closed)
 }
