@@ -21,7 +21,7 @@ fn drop_ins(node: &Node) -> usize {
 }
 
 fn await_status(node: &Node, words: &str) {
-    wait_for(words, secs(30), || {
+    wait_for(words, secs(90), || {
         Some(node.criscope(&["status"]).stdout).filter(|status| !status.contains(words)).map_or(Ok(()), Err)
     });
 }

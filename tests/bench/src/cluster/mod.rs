@@ -53,18 +53,21 @@ pub async fn run(criscope: &Path, size: usize, coordinators_kubeconfig: &str) ->
     let probed: BTreeSet<_> =
         real.iter().flat_map(|node| &peers[*node]).filter(|n| !real.contains(n)).copied().collect();
     let agents = Agents::start(&keys, (0..size).filter(|node| !real.contains(node)), &probed).await?;
-    let part = |role: &str| {
-        let mut command = Command::new(criscope);
+    // The node that is measured has a copy of the program to itself, as a real one has.
+    let own_copy = dir.join("criscope");
+    std::fs::copy(criscope, &own_copy)?;
+    let part = |program: &Path, role: &str| {
+        let mut command = Command::new(program);
         command.args(["probes", role]).stderr(Stdio::null());
         command
     };
     let prober = |(node, (role, side)): (usize, (&str, Side))| {
         let flags = [format!("--node-name={}", name(node)), format!("--addresses={}", address(node, side))];
-        Process::start(part(role).args(flags).arg("--keys").arg(dir))
+        Process::start(part(if node == 0 { &own_copy } else { criscope }, role).args(flags).arg("--keys").arg(dir))
     };
     let parts = real.iter().flat_map(|node| [(*node, ("agent", Side::Node)), (*node, ("canary", Side::Pod))]);
     let probers = parts.map(prober).collect::<Result<Vec<_>>>()?;
-    let mut coordinator = part("coordinator");
+    let mut coordinator = part(criscope, "coordinator");
     coordinator
         .args(["--identity=bench", "--kubeconfig", coordinators_kubeconfig, "--config"])
         .arg(dir.join("config.json"));
@@ -85,7 +88,7 @@ pub async fn run(criscope: &Path, size: usize, coordinators_kubeconfig: &str) ->
             cpu()?.iter().zip(before).map(|(now, then)| (now - then) / WINDOW.as_secs_f64() * 100.0).collect();
         let writes = (objects::writes()? - writes) as f64 / WINDOW.as_secs_f64();
         let both = |field| anyhow::Ok(probers[0].memory(field)? + probers[1].memory(field)?);
-        let probers = format!("{:.2}% | {:.1} ({:.1})", shares[1] + shares[2], both("VmRSS")?, both("RssAnon")?);
+        let probers = format!("{:.2}% | {:.1} ({:.1})", shares[1] + shares[2], both("Pss")?, both("VmRSS")?);
 
         // Only a node that no real agent probes can be made to fail.
         let victims = (0..size).filter(|node| !real.contains(node) && !probed.contains(node)).take(FAULTS);
