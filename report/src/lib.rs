@@ -5,7 +5,7 @@ pub mod conditions;
 mod error;
 pub mod events;
 
-pub use api::{NodeApi, Session};
+pub use api::{NodeApi, Session, kubelet_flag};
 pub use conditions::{Condition, ConditionType, Heartbeat, remove_condition, update_condition, write_condition};
 pub use error::ApiError;
 pub use events::{About, Event, post_event};

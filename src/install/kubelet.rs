@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+use criscope_report::kubelet_flag;
 use criscope_shim::socket::parse_endpoint;
 use serde::Deserialize;
 
@@ -58,7 +59,7 @@ impl Kubelet {
             );
         }
 
-        let path_flag = |name| match flag(&arguments, name) {
+        let path_flag = |name| match kubelet_flag(&arguments, name) {
             Some(path) if !path.starts_with('/') || path.contains('%') => {
                 bail!("kubelet's {name} is not a plain absolute path")
             }
@@ -76,7 +77,7 @@ impl Kubelet {
             runtime = named.map(|endpoint| (endpoint, file.display().to_string())).or(runtime);
             image_endpoint = endpoints.image_service_endpoint.or(image_endpoint);
         }
-        let runtime = flag(&arguments, RUNTIME_FLAG)
+        let runtime = kubelet_flag(&arguments, RUNTIME_FLAG)
             .map(|endpoint| (endpoint.into(), format!("its {RUNTIME_FLAG} flag")))
             .or(runtime);
         let runtime = runtime.map(|(endpoint, source)| match parse_endpoint(&endpoint) {
@@ -89,7 +90,10 @@ impl Kubelet {
             command: command.clone(),
             program,
             runtime: runtime.transpose()?,
-            image_endpoint: flag(&arguments, IMAGE_FLAG).map(Into::into).or(image_endpoint).filter(|e| !e.is_empty()),
+            image_endpoint: kubelet_flag(&arguments, IMAGE_FLAG)
+                .map(Into::into)
+                .or(image_endpoint)
+                .filter(|e| !e.is_empty()),
             configured: config.is_some_and(|config| root.exists(config)) || root.live,
         })
     }
@@ -111,14 +115,6 @@ impl Kubelet {
             },
         })
     }
-}
-
-/// A flag's last value. kubelet takes `_` for `-` in a flag's name.
-pub fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
-    arguments.iter().enumerate().rev().find_map(|(at, word)| {
-        let (key, value) = word.split_once('=').map_or((word.as_str(), None), |(key, value)| (key, Some(value)));
-        (key.replace('_', "-") == name).then(|| value.or(arguments.get(at + 1).map(String::as_str)))?
-    })
 }
 
 /// kubelet reads `*.conf` in the directory and those below it, in the order of their names.

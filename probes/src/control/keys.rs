@@ -2,6 +2,8 @@
 //! canary's key cannot give orders, and an agent's cannot give them to another agent.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,6 +15,8 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 const PROBE_KEY: &str = "probe.key";
+/// A whole Secret is no larger.
+const FILE_LIMIT: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -22,6 +26,8 @@ pub enum Role {
 }
 
 impl Role {
+    const ALL: [Self; 3] = [Self::Coordinator, Self::Agent, Self::Canary];
+
     pub fn name(self) -> &'static str {
         ["coordinator", "agent", "canary"][self as usize]
     }
@@ -47,7 +53,7 @@ pub struct Keys(pub BTreeMap<String, Vec<u8>>);
 impl Keys {
     pub fn generate() -> Result<Self, KeyError> {
         let mut files = BTreeMap::new();
-        for role in [Role::Coordinator, Role::Agent, Role::Canary].map(Role::name) {
+        for role in Role::ALL.map(Role::name) {
             let made = rcgen::generate_simple_self_signed([role.into()]).map_err(|_| KeyError::Generation)?;
             files.insert(format!("{role}.crt"), made.cert.pem().into());
             files.insert(format!("{role}.key"), made.signing_key.serialize_pem().into());
@@ -57,11 +63,15 @@ impl Keys {
         Ok(Self(files))
     }
 
-    /// What is missing shows when it is needed.
+    /// What is missing or too large shows when it is needed.
     pub fn read(dir: &Path) -> Self {
-        let file =
-            |entry: std::fs::DirEntry| Some((entry.file_name().into_string().ok()?, std::fs::read(entry.path()).ok()?));
-        Self(std::fs::read_dir(dir).into_iter().flatten().flatten().filter_map(file).collect())
+        let pairs = Role::ALL.into_iter().flat_map(|role| ["crt", "key"].map(|kind| format!("{}.{kind}", role.name())));
+        let file = |name: String| {
+            let mut content = Vec::new();
+            let length = File::open(dir.join(&name)).ok()?.take(FILE_LIMIT + 1).read_to_end(&mut content).ok()?;
+            (length as u64 <= FILE_LIMIT).then_some((name, content))
+        };
+        Self(pairs.chain([PROBE_KEY.into()]).filter_map(file).collect())
     }
 
     fn parse<T>(&self, name: String, parse: impl FnOnce(&[u8]) -> Option<T>) -> Result<T, KeyError> {
@@ -119,4 +129,15 @@ pub(crate) fn trusting(roots: RootCertStore) -> rustls::ConfigBuilder<ClientConf
 
 fn unusable(role: Role, extension: &str) -> KeyError {
     KeyError::Unusable(format!("{}.{extension}", role.name()))
+}
+
+#[test]
+fn only_the_keys_are_read_and_none_past_the_limit() {
+    let (dir, keys) = (tempfile::tempdir().unwrap(), Keys::generate().unwrap());
+    let write = |name: &str, content: &[u8]| std::fs::write(dir.path().join(name), content).unwrap();
+    keys.0.iter().for_each(|(name, content)| write(name, content));
+    write("notes.txt", b"a change to this must not restart a prober");
+    assert!(Keys::read(dir.path()) == keys);
+    write(PROBE_KEY, &vec![1; FILE_LIMIT as usize + 1]);
+    assert_eq!(Keys::read(dir.path()).probe_key().unwrap_err().to_string(), "the keys have no usable probe.key");
 }

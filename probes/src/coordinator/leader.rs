@@ -175,7 +175,11 @@ impl Leader {
             }
         }
         let active = (0..evidence.members().len()).filter(|id| evidence.members()[*id].takes_part());
-        Some(Step { heard: active.clone().filter(|id| !evidence.is_silent(*id, now)).count(), all: active.count(), is_urgent })
+        Some(Step {
+            heard: active.clone().filter(|id| !evidence.is_silent(*id, now)).count(),
+            all: active.count(),
+            is_urgent,
+        })
     }
 
     async fn follow_keys(&self, secrets: &Api<Secret>) {

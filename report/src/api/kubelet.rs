@@ -43,19 +43,18 @@ fn kubelets(proc: &Path) -> impl Iterator<Item = PathBuf> {
     })
 }
 
-/// The last use of a flag wins, as in kubelet.
 fn flag(process: &Path, name: &str) -> Option<String> {
     let line = fs::read(process.join("cmdline")).ok()?;
-    let line = String::from_utf8_lossy(&line);
-    let mut arguments = line.split('\0').skip(1);
-    let mut found = None;
-    while let Some(argument) = arguments.next() {
-        let (flag, value) = argument.split_once('=').map_or((argument, None), |(flag, value)| (flag, Some(value)));
-        if flag.replace('_', "-") == name {
-            found = value.or_else(|| arguments.next());
-        }
-    }
-    found.filter(|value| !value.is_empty()).map(String::from)
+    let arguments: Vec<_> = String::from_utf8_lossy(&line).split('\0').map(String::from).collect();
+    kubelet_flag(&arguments, name).filter(|value| !value.is_empty()).map(String::from)
+}
+
+/// A flag's last value. kubelet takes `_` for `-` in a flag's name.
+pub fn kubelet_flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
+    arguments.iter().enumerate().rev().find_map(|(at, word)| {
+        let (key, value) = word.split_once('=').map_or((word.as_str(), None), |(key, value)| (key, Some(value)));
+        (key.replace('_', "-") == name).then(|| value.or(arguments.get(at + 1).map(String::as_str)))?
+    })
 }
 
 #[cfg(test)]

@@ -14,6 +14,7 @@ use kube::{Api, Client};
 
 use self::credentials::Credentials;
 use self::guard::Health;
+pub use self::kubelet::kubelet_flag;
 use crate::ApiError;
 
 /// Long enough for kube to run an exec plugin three times, as it does to build a client.
