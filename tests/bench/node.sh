@@ -24,9 +24,9 @@ start_pod() {
 END
 }
 
-# take_turns WITH WITHOUT: 100 pods on each node, one at a time, at random moments of kubelet's periods.
+# take_turns WITH WITHOUT: 100 pods (or BENCH_PODS) on each node, one at a time, at random moments of kubelet's periods.
 take_turns() {
-  for n in $(seq 100); do
+  for n in $(seq "${BENCH_PODS:-100}"); do
     for turn in $(shuf -e "$1:with" "$2:without"); do
       start_pod "${turn%:*}" "${turn#*:}-${turn%:*}-$n"
       sleep "0.$((600 + RANDOM % 300))"
@@ -90,7 +90,8 @@ bench_node() {
   take_turns node2 node1
   printf '%s\n' "| From creation to a running container | Pods | Median, ms | p99, ms |" "|---|--:|--:|--:|"
   join <(sort -u "$state/created") <(sort -u "$state/running") | jq -Rrs '
-    [splits("\n") | select(. != "") | split(" ") | {with: (.[0] | startswith("with-")), ms: ((.[2] | tonumber) - (.[1] | tonumber)) * 1000}]
+    [splits("\n") | select(. != "") | split(" ")
+      | {with: (.[0] | startswith("with-")), ms: (((.[2] | tonumber) - (.[1] | tonumber)) * 1000)}]
     | group_by(.with) | map(map(.ms) | sort | [length, .[length / 2 | floor], .[length * 0.99 - 1 | ceil]]) as [$without, $with]
     | "| Without the shim | \($without | map(round) | join(" | ")) |", "| With it | \($with | map(round) | join(" | ")) |",
       "| **Ratio** | | \([1, 2] | map($with[.] / $without[.] * 1000 | round / 1000) | join(" | ")) |"'

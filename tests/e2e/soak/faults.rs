@@ -22,7 +22,16 @@ impl Fault {
     /// The coordinators are left alone for the second half, for the same reason.
     pub fn choose(random: &mut Rng, progress: f64) -> Self {
         use Fault::*;
-        let always = [ShimKilled, KubeletKilled, ContainerdKilled, AgentKilled, CanaryKilled, ApiServerAway, BackendDead, SandboxBroken];
+        let always = [
+            ShimKilled,
+            KubeletKilled,
+            ContainerdKilled,
+            AgentKilled,
+            CanaryKilled,
+            ApiServerAway,
+            BackendDead,
+            SandboxBroken,
+        ];
         *random.choice(&[&always[..], &[LeaderKilled][..usize::from(progress < 0.4)]].concat()).unwrap()
     }
 
@@ -32,7 +41,8 @@ impl Fault {
             node.sh(&format!("systemctl kill --kill-whom=main -s KILL {unit}; sleep 1; systemctl start {unit}"));
         };
         // One that was killed a moment ago may not be back yet.
-        let kill_part = |node: &Node, role| drop(node.on(&["pkill", "-KILL", "-f", &format!("^/criscope probes {role}")]));
+        let kill_part =
+            |node: &Node, role| drop(node.on(&["pkill", "-KILL", "-f", &format!("^/criscope probes {role}")]));
         let freeze = |program: &str, seconds: u64| {
             let signal = |signal| format!("pkill -{signal} --ns $$ --nslist net {program}");
             lab.hub(&["sh", "-ec", &format!("{}; sleep {seconds}; {}", signal("STOP"), signal("CONT"))]).ok();

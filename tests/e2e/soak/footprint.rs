@@ -32,7 +32,11 @@ impl Footprints {
         note("shim", &held, first.sh(&of_processes("^/opt/criscope/bin/criscope shim")));
         note("agent", &held, first.sh(&of_processes("^/criscope probes agent")));
         note("canary", &held, first.sh(&of_processes("^/criscope probes canary")));
-        note("coordinators", &held, nodes.iter().map(|node| node.sh(&of_processes("^/criscope probes coordinator"))).collect());
+        note(
+            "coordinators",
+            &held,
+            nodes.iter().map(|node| node.sh(&of_processes("^/criscope probes coordinator"))).collect(),
+        );
         let files = "echo $(ls /run/systemd/system | grep -c scope.d) $(find /var/lib/criscope -type f | wc -l)";
         note("shim", &["drop-ins", "state files"], first.sh(files));
     }
@@ -42,7 +46,8 @@ impl Footprints {
         let mut grown = Vec::new();
         for ((part, measure), samples) in &self.0 {
             let [level, late] = [LEVEL_FROM..LATE_FROM, LATE_FROM..1.0].map(|span| {
-                let mut values: Vec<_> = samples.iter().filter(|(at, _)| span.contains(at)).map(|(_, value)| *value).collect();
+                let mut values: Vec<_> =
+                    samples.iter().filter(|(at, _)| span.contains(at)).map(|(_, value)| *value).collect();
                 values.sort_by(f64::total_cmp);
                 values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
             });

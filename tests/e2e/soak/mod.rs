@@ -47,7 +47,8 @@ fn in_a_soak_nothing_leaks_and_nothing_healthy_is_restarted_or_blamed() {
     let (mut faults, mut round) = (BTreeMap::<Fault, usize>::new(), 0);
     while started.elapsed() < length {
         let progress = started.elapsed().div_duration_f64(length);
-        let (fault, pods) = (Fault::choose(&mut random, progress), nodes.each_ref().map(|node| churn(round, node)).concat());
+        let (fault, pods) =
+            (Fault::choose(&mut random, progress), nodes.each_ref().map(|node| churn(round, node)).concat());
         println!("{:.0?}: {fault:?}", started.elapsed());
         lab.apply(pods.clone());
         fault.inject(&lab, &nodes, &mut random, round);

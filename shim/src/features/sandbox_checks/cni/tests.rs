@@ -123,7 +123,9 @@ fn a_bad_cache_file_is_named_with_its_fault() {
     let problem = |sandbox| Cache::default().attachments(node.0.path(), sandbox).err().unwrap().to_string();
     assert!(problem("other").starts_with("no CNI result is cached"));
     let huge = " ".repeat(5 << 20);
-    for (content, fault) in [("", "eth0 is empty"), (&huge, "eth0 is over 4 MiB"), ("{\"kind", "eth0 is not in the cniCacheV1 format")] {
+    for (content, fault) in
+        [("", "eth0 is empty"), (&huge, "eth0 is over 4 MiB"), ("{\"kind", "eth0 is not in the cniCacheV1 format")]
+    {
         fs::write(node.path("results/my-net-abc-eth0"), content).unwrap();
         assert!(problem("abc").ends_with(fault));
     }
