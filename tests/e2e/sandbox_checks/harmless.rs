@@ -89,3 +89,30 @@ fn harmless_changes_restart_nothing_and_a_storm_hides_no_fault() {
     });
     assert!(node.metrics().sum("criscope_netlink_overflows_total", &[]) > 0.0);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_pod_that_comes_or_goes_has_none_of_its_neighbours_examined() {
+    let lab = Lab::up(1);
+    let node = lab.node(1);
+    use_network(&node, &network("bridge", "1.0.0"));
+    let node = node.with_shim();
+    lab.start([Pod::new("steady", &node)]);
+    all_sound(&node, 1);
+    let examinations_during = |script: &str| {
+        let count = || node.metrics().sum("criscope_sandbox_checks_total", &[("source", "kernel")]);
+        let before = count();
+        node.sh(script);
+        count() - before
+    };
+    wait_for("the checks of its start to end", secs(60), || examinations_during("sleep 6") == 0.0);
+
+    // With no sandbox, so that no examination is the newcomer's own.
+    let plugin = format!(
+        "jq '.plugins[0] + {{name, cniVersion}}' {CONFLIST} | CNI_COMMAND=$command CNI_CONTAINERID=other \
+           CNI_NETNS=/run/netns/other CNI_IFNAME=eth0 CNI_PATH=/opt/cni/bin /opt/cni/bin/bridge"
+    );
+    let life = format!("ip netns add other; for command in ADD DEL; do {plugin}; sleep 2; done");
+    assert_eq!(examinations_during(&life), 0.0);
+    assert!(examinations_during("ip link set cni0 promisc on; sleep 2") > 0.0);
+}

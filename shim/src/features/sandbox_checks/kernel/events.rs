@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::os::fd::AsRawFd;
 
-use netlink_packet_core::{NetlinkMessage, NetlinkPayload};
+use netlink_packet_core::{NetlinkMessage, NetlinkPayload, NlasIterator};
 use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_packet_route::route::RouteAttribute;
 use netlink_packet_route::rule::RuleAttribute;
@@ -32,6 +32,9 @@ const GROUPS: [u32; 9] = [
 const RECEIVE_BUFFER: usize = 1 << 20;
 const BATCH_LIMIT: usize = 512;
 const HEADER: usize = 16;
+const LINK_HEADER: usize = 16;
+const IFLA_EVENT: u16 = 44;
+const IFLA_EVENT_FEATURES: u32 = 2;
 
 /// What a batch of events was about.
 #[derive(Default)]
@@ -55,6 +58,8 @@ impl Changes {
     fn add(&mut self, message: &[u8]) -> Option<()> {
         let number = |at: usize| Some(u32::from_ne_bytes(*message.get(at..)?.first_chunk()?));
         match u16::from_ne_bytes(*message.get(4..)?.first_chunk()?) {
+            // A bridge says this whenever any pod comes or goes, and all of its pods would be examined each time.
+            libc::RTM_NEWLINK if is_about_offloads(message) => {}
             // Both have the link's index at the same place, and a link's message is long and costly to parse.
             libc::RTM_NEWLINK | libc::RTM_DELLINK | libc::RTM_NEWADDR | libc::RTM_DELADDR => {
                 self.links.insert(number(HEADER + 4)?);
@@ -91,6 +96,12 @@ impl Changes {
             _ => {}
         }
     }
+}
+
+fn is_about_offloads(link_message: &[u8]) -> bool {
+    let attributes = NlasIterator::new(link_message.get(HEADER + LINK_HEADER..).unwrap_or_default());
+    let event = attributes.map_while(Result::ok).find(|attribute| attribute.kind() == IFLA_EVENT);
+    event.is_some_and(|event| event.value() == IFLA_EVENT_FEATURES.to_ne_bytes())
 }
 
 pub struct Events {
