@@ -50,7 +50,13 @@ impl Fault {
         // At any point of the pods' start.
         std::thread::sleep(std::time::Duration::from_millis(random.u64(..2000)));
         match self {
-            Self::ShimKilled => kill_unit(other, "criscope"),
+            Self::ShimKilled => {
+                kill_unit(other, "criscope");
+                // A few kills close together make it a plain relay, which would repair nothing for the rest of the run.
+                if other.criscope(&["status"]).stdout.contains("kept crashing") {
+                    other.sh("systemctl reload criscope");
+                }
+            }
             Self::KubeletKilled => kill_unit(any, "kubelet"),
             Self::ContainerdKilled => kill_unit(any, "containerd"),
             Self::AgentKilled => kill_part(other, "agent"),
@@ -65,6 +71,11 @@ impl Fault {
             Self::SandboxBroken => break_sandbox(lab, any, &format!("victim-{round}")),
         }
     }
+}
+
+/// On cgroup v1, runc freezes a container for a moment as it creates it. If a kill ends runc then, the pod can never go.
+pub fn thaw(node: &Node) {
+    node.on(&["sh", "-c", "find /sys/fs/cgroup/freezer -name freezer.state | while read f; do echo THAWED >$f; done"]);
 }
 
 fn break_sandbox(lab: &Lab, node: &Node, name: &str) {

@@ -54,6 +54,7 @@ fn in_a_soak_nothing_leaks_and_nothing_healthy_is_restarted_or_blamed() {
         fault.inject(&lab, &nodes, &mut random, round);
         *faults.entry(fault).or_default() += 1;
         lab.wait_ready(&pods);
+        nodes.iter().for_each(faults::thaw);
         delete_churn(&lab);
         wait_for("the pods to go", secs(180), || items(&lab.get("pods")["items"]).len() == steady.len());
         footprints.take(&nodes, progress);
