@@ -37,6 +37,11 @@ impl ApiError {
         matches!(self, Self::NoKubeconfig | Self::Missing(_))
     }
 
+    /// Whether the API server is only slow, busy or away.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::TimedOut { .. } | Self::Refused { code: 429 | 500.., .. })
+    }
+
     /// The HTTP status, if the API server answered.
     pub fn code(&self) -> Option<u16> {
         if let Self::Refused { code, .. } = self { Some(*code) } else { None }

@@ -15,3 +15,4 @@ mod observing;
 mod page;
 mod probers;
 mod sockets;
+mod validate;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use criscope_probes::coordinator::{COMPONENT, OUR_PODS, bounded};
 use criscope_proto::duration::parse_duration;
 use criscope_proto::text;
+use criscope_report::ApiError;
 use criscope_report::k8s_openapi::api::core::v1::Node;
 use criscope_report::kube::api::{DeleteParams, DynamicObject, ListParams};
 use criscope_report::kube::{Api, ResourceExt};
@@ -43,10 +44,31 @@ pub struct Args {
     source: Source,
 }
 
+/// With `--wait`, the time until which a failure is no reason to give up.
+#[derive(Clone, Copy)]
+struct Patience(Option<Instant>);
+
+impl Patience {
+    fn lasts(self) -> bool {
+        self.0.is_some_and(|deadline| Instant::now() < deadline)
+    }
+
+    /// Repeats a call while the API server is slow or away, as it often is during an update.
+    async fn call<T>(self, call: impl AsyncFn() -> Result<T>) -> Result<T> {
+        loop {
+            match call().await {
+                Err(error) if self.lasts() && error.downcast_ref().is_some_and(ApiError::may_pass) => sleep(POLL).await,
+                result => return result,
+            }
+        }
+    }
+}
+
 pub async fn run(args: Args, global: &Global) -> Result<Found> {
     let stable_for = args.stable_for.unwrap_or_default();
     let deadline = Instant::now() + args.wait.unwrap_or(PROOF_LIMIT + stable_for);
-    let installation = args.source.find().await?;
+    let patience = Patience(args.wait.map(|_| deadline));
+    let installation = patience.call(async || args.source.find().await).await?;
     let read = async || {
         let report = installation.report().await?;
         ensure!(!report.is_stale(Timestamp::now()), "the report is stale: it was written at {:.0}", report.updated);
@@ -55,19 +77,20 @@ pub async fn run(args: Args, global: &Global) -> Result<Found> {
     };
     let mut report = loop {
         match read().await {
-            Err(_) if args.wait.is_some() && Instant::now() < deadline => sleep(POLL).await,
+            Err(_) if patience.lasts() => sleep(POLL).await,
             report => break report?,
         }
     };
-    let selected = select(&installation, args.nodes.as_deref()).await?;
+    let selected = patience.call(async || select(&installation, args.nodes.as_deref()).await).await?;
     let mut proof = Proof::new(&report, selected.clone(), stable_for);
     let mut waiting = "a report that is newer than this command".to_owned();
     let mut stuck = None;
     if args.new_pods {
         let nodes =
             report.nodes.iter().filter(|node| node.ready && selected.as_ref().is_none_or(|s| s.contains(&node.name)));
-        stuck = replace_canaries(&installation, nodes.map(|node| node.name.clone()).collect(), deadline).await?;
-        report = read().await?;
+        let nodes = nodes.map(|node| node.name.clone()).collect();
+        stuck = replace_canaries(&installation, nodes, deadline, patience).await?;
+        report = patience.call(&read).await?;
         proof = Proof::new(&report, selected, stable_for);
     }
     let failure = loop {
@@ -77,7 +100,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Found> {
         sleep(POLL).await;
         match read().await {
             Ok(newer) => report = newer,
-            Err(_) if args.wait.is_some() && Instant::now() < deadline => continue,
+            Err(_) if patience.lasts() => continue,
             Err(error) => return Err(error),
         }
         let now_waiting = match proof.consider(&report) {
@@ -118,6 +141,7 @@ async fn replace_canaries(
     installation: &Installation,
     nodes: BTreeSet<String>,
     deadline: Instant,
+    patience: Patience,
 ) -> Result<Option<String>> {
     let Installation { client, namespace } = installation;
     let pods = remote::pods(client, Some(namespace));
@@ -125,17 +149,14 @@ async fn replace_canaries(
     let node_of = |pod: &DynamicObject| pod.data["spec"]["nodeName"].as_str().unwrap_or_default().to_owned();
     let mut old = BTreeSet::new();
     output::note(&format!("Replacing the canaries of {} nodes", nodes.len()));
-    for pod in pods
-        .list(&canaries)
-        .await
-        .map_err(criscope_report::ApiError::from)?
-        .iter()
-        .filter(|pod| nodes.contains(&node_of(pod)))
-    {
-        match bounded(pods.delete(&pod.name_any(), &DeleteParams::default())).await {
-            Err(error) if error.code() != Some(404) => return Err(error).context("cannot replace the canaries"),
-            _ => old.insert(pod.uid()),
+    let listed = patience.call(async || Ok(pods.list(&canaries).await.map_err(ApiError::from)?)).await?;
+    for pod in listed.iter().filter(|pod| nodes.contains(&node_of(pod))) {
+        let delete = async || match bounded(pods.delete(&pod.name_any(), &DeleteParams::default())).await {
+            Err(error) if error.code() != Some(404) => Err(error).context("cannot replace the canaries"),
+            _ => Ok(()),
         };
+        patience.call(delete).await?;
+        old.insert(pod.uid());
     }
     loop {
         sleep(POLL * (1 + nodes.len() as u32 / 200)).await;
