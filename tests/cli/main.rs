@@ -5,6 +5,7 @@ mod collector;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod api;
 mod checks;
 mod config;
 mod exporting;

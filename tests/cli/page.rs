@@ -3,8 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use crate::support::{criscope, wait_for};
 
@@ -26,26 +25,13 @@ fn report(nodes: usize, hostile: &str) -> Value {
 
 /// Returns the page's DOM, and a picture of it in each colour scheme.
 async fn render(report: Value, address: &str) -> (String, [Vec<u8>; 2]) {
-    let (api, dir) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), tempfile::tempdir().unwrap());
-    let kubeconfig = json!({
-        "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", api.local_addr().unwrap())}}],
-        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        "current-context": "c",
-    });
-    std::fs::write(dir.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let map =
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {}, "data": {"report.json": report.to_string()}})
             .to_string();
-    tokio::spawn(async move {
-        while let Ok((mut stream, _)) = api.accept().await {
-            let _ = stream.read(&mut [0; 4096]).await;
-            let _ = stream.write_all(format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{map}").as_bytes()).await;
-        }
-    });
+    let kubeconfig = crate::api::serve(dir.path(), move |_| (200, map.clone())).await;
     let mut coordinator = tokio::process::Command::from(criscope());
-    coordinator
-        .args(["probes", "coordinator", "--identity=a", "--page", address, "--kubeconfig"])
-        .arg(dir.path().join("kubeconfig"));
+    coordinator.args(["probes", "coordinator", "--identity=a", "--page", address, "--kubeconfig"]).arg(kubeconfig);
     let _coordinator = coordinator.stderr(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap();
     wait_for("the page", async || TcpStream::connect(address).await.ok()).await;
 
