@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use criscope_probes::coordinator::{COMPONENT, OUR_PODS, bounded};
 use criscope_proto::duration::parse_duration;
+use criscope_proto::probes::report::Report;
 use criscope_proto::text;
 use criscope_report::ApiError;
 use criscope_report::k8s_openapi::api::core::v1::Node;
@@ -49,15 +50,20 @@ pub struct Args {
 struct Patience(Option<Instant>);
 
 impl Patience {
-    fn lasts(self) -> bool {
-        self.0.is_some_and(|deadline| Instant::now() < deadline)
-    }
-
     /// Repeats a call while the API server is slow or away, as it often is during an update.
     async fn call<T>(self, call: impl AsyncFn() -> Result<T>) -> Result<T> {
+        self.repeat(call, |error| error.downcast_ref().is_some_and(ApiError::may_pass)).await
+    }
+
+    /// Any failure may pass here: the report is also missing or stale while the coordinators start or move.
+    async fn report(self, installation: &Installation) -> Result<Report> {
+        self.repeat(async || usable_report(installation).await, |_| true).await
+    }
+
+    async fn repeat<T>(self, call: impl AsyncFn() -> Result<T>, may_pass: fn(&anyhow::Error) -> bool) -> Result<T> {
         loop {
             match call().await {
-                Err(error) if self.lasts() && error.downcast_ref().is_some_and(ApiError::may_pass) => sleep(POLL).await,
+                Err(error) if may_pass(&error) && self.0.is_some_and(|end| Instant::now() < end) => sleep(POLL).await,
                 result => return result,
             }
         }
@@ -69,18 +75,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Found> {
     let deadline = Instant::now() + args.wait.unwrap_or(PROOF_LIMIT + stable_for);
     let patience = Patience(args.wait.map(|_| deadline));
     let installation = patience.call(async || args.source.find().await).await?;
-    let read = async || {
-        let report = installation.report().await?;
-        ensure!(!report.is_stale(Timestamp::now()), "the report is stale: it was written at {:.0}", report.updated);
-        ensure!(!report.incomplete, "the cluster is too large for the report to list every node");
-        Ok(report)
-    };
-    let mut report = loop {
-        match read().await {
-            Err(_) if patience.lasts() => sleep(POLL).await,
-            report => break report?,
-        }
-    };
+    let mut report = patience.report(&installation).await?;
     let selected = patience.call(async || select(&installation, args.nodes.as_deref()).await).await?;
     let mut proof = Proof::new(&report, selected.clone(), stable_for);
     let mut waiting = "a report that is newer than this command".to_owned();
@@ -90,7 +85,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Found> {
             report.nodes.iter().filter(|node| node.ready && selected.as_ref().is_none_or(|s| s.contains(&node.name)));
         let nodes = nodes.map(|node| node.name.clone()).collect();
         stuck = replace_canaries(&installation, nodes, deadline, patience).await?;
-        report = patience.call(&read).await?;
+        report = patience.report(&installation).await?;
         proof = Proof::new(&report, selected, stable_for);
     }
     let failure = loop {
@@ -98,11 +93,7 @@ pub async fn run(args: Args, global: &Global) -> Result<Found> {
             break Some(stuck.unwrap_or(format!("time ran out while waiting for {waiting}")));
         }
         sleep(POLL).await;
-        match read().await {
-            Ok(newer) => report = newer,
-            Err(_) if patience.lasts() => continue,
-            Err(error) => return Err(error),
-        }
+        report = patience.report(&installation).await?;
         let now_waiting = match proof.consider(&report) {
             Standing::Proved => break None,
             Standing::Failing(why) if args.wait.is_none() => break Some(why),
@@ -123,6 +114,13 @@ pub async fn run(args: Args, global: &Global) -> Result<Found> {
         }
     })?;
     Ok(Found::problem_if(failure.is_some()))
+}
+
+async fn usable_report(installation: &Installation) -> Result<Report> {
+    let report = installation.report().await?;
+    ensure!(!report.is_stale(Timestamp::now()), "the report is stale: it was written at {:.0}", report.updated);
+    ensure!(!report.incomplete, "the cluster is too large for the report to list every node");
+    Ok(report)
 }
 
 async fn select(installation: &Installation, selector: Option<&str>) -> Result<Option<BTreeSet<String>>> {
