@@ -18,7 +18,7 @@ pub use metrics::Metrics;
 pub use node::{INSTALLER, Node};
 pub use pod::Pod;
 pub use process::{Background, Output};
-pub use wait::{secs, wait_for};
+pub use wait::{secs, stretched, wait_for};
 
 /// Whether `tests/run --full` asked for full-size counts.
 pub fn full() -> bool {

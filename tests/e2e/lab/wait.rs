@@ -8,6 +8,11 @@ pub fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
+/// A time limit, multiplied by `LAB_SLOWNESS`.
+pub fn stretched(limit: Duration) -> Duration {
+    limit * env::var("LAB_SLOWNESS").map_or(1, |factor| factor.parse().expect("a whole LAB_SLOWNESS"))
+}
+
 /// One look at a condition: a `bool`, an `Option`, or a `Result` whose error says what was seen instead.
 pub trait Attempt {
     type Value;
@@ -35,11 +40,10 @@ impl<T, E: Debug> Attempt for Result<T, E> {
     }
 }
 
-/// Repeats `attempt` until it succeeds, and returns its value. `LAB_SLOWNESS` multiplies the limit.
+/// Repeats `attempt` until it succeeds, and returns its value.
 #[track_caller]
 pub fn wait_for<A: Attempt>(what: &str, limit: Duration, mut attempt: impl FnMut() -> A) -> A::Value {
-    let limit = limit * env::var("LAB_SLOWNESS").map_or(1, |factor| factor.parse().expect("a whole LAB_SLOWNESS"));
-    let started = Instant::now();
+    let (limit, started) = (stretched(limit), Instant::now());
     loop {
         match attempt().outcome() {
             Ok(value) => return value,

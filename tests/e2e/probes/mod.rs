@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, items, secs, wait_for};
+use crate::lab::{Lab, items, secs, stretched, wait_for};
 
 const CONDITION: &str = "NodeNetworkProblem";
 
@@ -19,7 +19,7 @@ pub fn cluster(nodes: usize, dual_stack: bool, flags: &[&str]) -> Lab {
 }
 
 pub fn validate(lab: &Lab) {
-    lab.criscope(&["validate", "--wait", "150s"]).ok();
+    lab.criscope(&["validate", "--wait", &format!("{}s", stretched(secs(150)).as_secs())]).ok();
 }
 
 pub fn report(lab: &Lab) -> Value {

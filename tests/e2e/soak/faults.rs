@@ -73,11 +73,6 @@ impl Fault {
     }
 }
 
-/// On cgroup v1, runc freezes a container for a moment as it creates it. If a kill ends runc then, the pod can never go.
-pub fn thaw(node: &Node) {
-    node.on(&["sh", "-c", "find /sys/fs/cgroup/freezer -name freezer.state | while read f; do echo THAWED >$f; done"]);
-}
-
 fn break_sandbox(lab: &Lab, node: &Node, name: &str) {
     lab.start([Pod::new(name, node).label("churn", "yes")]);
     // Only a sandbox that has been seen healthy is repaired.

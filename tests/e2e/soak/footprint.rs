@@ -39,6 +39,8 @@ impl Footprints {
         );
         let files = "echo $(ls /run/systemd/system | grep -c scope.d) $(find /var/lib/criscope -type f | wc -l)";
         note("shim", &["drop-ins", "state files"], first.sh(files));
+        // So that a run that is cut short has still said something.
+        println!("  {:?}", self.0.values().filter_map(|samples| Some(samples.last()?.1)).collect::<Vec<_>>());
     }
 
     /// Prints each measure's median in the third and the last part of the run. Returns those that have grown.

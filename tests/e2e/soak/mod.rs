@@ -1,4 +1,4 @@
-//! Half an hour of pod churn and random faults. `tests/run --soak` runs it, on the release build.
+//! Half an hour of pod churn and random faults. `tests/run --soak` runs it, in a virtual machine.
 
 mod faults;
 mod footprint;
@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use crate::lab::{Lab, Node, Pod, items, secs, wait_for};
+use crate::lab::{Lab, Node, Pod, in_vm, items, secs, wait_for};
 use crate::probes::{cluster, report, validate};
 use faults::Fault;
 use footprint::Footprints;
@@ -32,6 +32,7 @@ fn delete_churn(lab: &Lab) {
 #[test]
 #[ignore = "needs the lab"]
 fn in_a_soak_nothing_leaks_and_nothing_healthy_is_restarted_or_blamed() {
+    assert!(in_vm(), "run this with `tests/run --soak`");
     let (length, seed) = (secs(60 * setting("SOAK_MINUTES", 30)), setting("SOAK_SEED", 1));
     let lab = cluster(3, false, &[]);
     lab.run(&["dns"]).ok();
@@ -54,7 +55,6 @@ fn in_a_soak_nothing_leaks_and_nothing_healthy_is_restarted_or_blamed() {
         fault.inject(&lab, &nodes, &mut random, round);
         *faults.entry(fault).or_default() += 1;
         lab.wait_ready(&pods);
-        nodes.iter().for_each(faults::thaw);
         delete_churn(&lab);
         wait_for("the pods to go", secs(180), || items(&lab.get("pods")["items"]).len() == steady.len());
         footprints.take(&nodes, progress);
