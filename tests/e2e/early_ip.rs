@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, Node, Pod, full, in_vm, items, secs, wait_for};
+use crate::lab::{Lab, Node, Pod, full, in_vm, items, secs, stretched, wait_for};
 use crate::sandbox_checks::{network, use_network};
 
 /// Ends once the node has let the pod's address through.
@@ -61,7 +61,8 @@ fn in_a_vm_a_hook_that_waits_for_a_policy_engine_hangs_without_the_shim_and_ends
         let (name, created) = (format!("single-{n}"), Instant::now());
         lab.apply([pod(&name)]);
         let applied = created.elapsed();
-        lab.kubectl(&["wait", "--for=jsonpath={.status.podIP}", &format!("pod/{name}")]).ok();
+        let timeout = format!("--timeout={}s", stretched(secs(30)).as_secs());
+        lab.kubectl(&["wait", "--for=jsonpath={.status.podIP}", &timeout, &format!("pod/{name}")]).ok();
         println!("IP after {:.2?}", created.elapsed() - applied);
         start_under_policy(&lab, &node, vec![pod(&name)]);
         assert_eq!(items(&lab.get(&format!("pod/{name}"))["status"]["podIPs"]).len(), 2);
