@@ -45,10 +45,13 @@ impl<T, E: Debug> Attempt for Result<T, E> {
 pub fn wait_for<A: Attempt>(what: &str, limit: Duration, mut attempt: impl FnMut() -> A) -> A::Value {
     let (limit, started) = (stretched(limit), Instant::now());
     loop {
+        let attempted = Instant::now();
         match attempt().outcome() {
             Ok(value) => return value,
             Err(seen) => assert!(started.elapsed() < limit, "waited {limit:?} for {what}{seen}"),
         }
-        thread::sleep(Duration::from_millis(250));
+        // Under emulation, kubectl in a loop would take a whole core from what it waits for.
+        let rest = if super::in_vm() { 2 * attempted.elapsed() } else { Duration::ZERO };
+        thread::sleep(rest.max(Duration::from_millis(250)));
     }
 }

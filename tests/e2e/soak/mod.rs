@@ -34,22 +34,24 @@ fn delete_churn(lab: &Lab) {
 fn in_a_soak_nothing_leaks_and_nothing_healthy_is_restarted_or_blamed() {
     assert!(in_vm(), "run this with `tests/run --soak`");
     let (length, seed) = (secs(60 * setting("SOAK_MINUTES", 30)), setting("SOAK_SEED", 1));
-    let lab = cluster(3, false, &[]);
+    let count = setting("SOAK_NODES", 3) as usize;
+    assert!(count >= 2, "SOAK_NODES must be 2 or more: the first node's parts are never killed");
+    let lab = cluster(count, false, &[]);
     lab.run(&["dns"]).ok();
     lab.start_jaeger();
-    let nodes = [1, 2, 3].map(|number| lab.node(number).with_config(CONFIG).with_shim());
-    let steady = nodes.each_ref().map(|node| Pod::new(&format!("steady-{}", node.name), node));
+    let nodes: Vec<_> = (1..=count).map(|number| lab.node(number).with_config(CONFIG).with_shim()).collect();
+    let steady: Vec<_> = nodes.iter().map(|node| Pod::new(&format!("steady-{}", node.name), node)).collect();
     lab.start(steady.clone());
     validate(&lab);
-    let lives = || steady.each_ref().map(|pod| life(&lab.get(&format!("pod/{}", pod.name()))));
+    let lives = || steady.iter().map(|pod| life(&lab.get(&format!("pod/{}", pod.name())))).collect::<Vec<_>>();
     let (lives_before, started) = (lives(), Instant::now());
 
     let (mut random, mut footprints) = (fastrand::Rng::with_seed(seed), Footprints::default());
     let (mut faults, mut round) = (BTreeMap::<Fault, usize>::new(), 0);
     while started.elapsed() < length {
         let progress = started.elapsed().div_duration_f64(length);
-        let (fault, pods) =
-            (Fault::choose(&mut random, progress), nodes.each_ref().map(|node| churn(round, node)).concat());
+        let fault = Fault::choose(&mut random, progress);
+        let pods: Vec<_> = nodes.iter().flat_map(|node| churn(round, node)).collect();
         println!("{:.0?}: {fault:?}", started.elapsed());
         lab.apply(pods.clone());
         fault.inject(&lab, &nodes, &mut random, round);
@@ -60,7 +62,7 @@ fn in_a_soak_nothing_leaks_and_nothing_healthy_is_restarted_or_blamed() {
         footprints.take(&nodes, progress);
         round += 1;
     }
-    println!("{} pods came and went, through {faults:?}", 6 * round);
+    println!("{} pods came and went, through {faults:?}", 2 * count * round);
     let growth = footprints.growth();
 
     assert_eq!(lives(), lives_before, "a healthy pod was restarted");
