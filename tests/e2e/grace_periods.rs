@@ -1,5 +1,7 @@
 //! A real poweroff of a node.
 
+use std::io::Write;
+
 use serde_json::json;
 
 use crate::lab::{INSTALLER, Lab, Node, Pod, full, in_vm, secs, skipped_on_crio, wait_for};
@@ -131,6 +133,7 @@ fn pods_keep_their_grace_periods_and_their_network_through_a_poweroff() {
         ""
     );
 
+    a_start_waits_for_no_answer_from_the_bus_and_still_comes_before_runc(&lab, &node);
     containers_start_while_systemd_is_out_of_reach(&lab, &node);
     node.on(&[INSTALLER, "uninstall"]).ok();
     assert_eq!(
@@ -141,6 +144,41 @@ fn pods_keep_their_grace_periods_and_their_network_through_a_poweroff() {
         node.sh("systemctl show -p DropInPaths 'cri-containerd-*' | grep criscope || true"),
         ""
     );
+}
+
+/// A halted bus is the worst case for the order: it finds the shim's request and runc's greeting waiting together.
+fn a_start_waits_for_no_answer_from_the_bus_and_still_comes_before_runc(lab: &Lab, node: &Node) {
+    let misses = || {
+        node.metrics()
+            .sum("criscope_grace_period_misses_total", &[])
+    };
+    let misses_before = misses();
+    // kubelet starts the second container once the first one's hook has had an answer.
+    let hub = lab.listen(8080);
+    hub.set_nonblocking(true).unwrap();
+    let hook = json!({"postStart": {"httpGet": {"host": "198.18.0.1", "port": 8080}}});
+    let containers = json!([
+        {"name": "first", "image": "lab.test/busybox:1", "lifecycle": hook},
+        {"name": "second", "image": "lab.test/busybox:1"},
+    ]);
+    lab.apply([Pod::new("halted", node).spec("containers", containers)]);
+    let (mut hook, _) = wait_for("the hook", secs(60), || hub.accept());
+    await_status(node, "kept for 4 containers\n");
+
+    node.sh("systemctl kill --signal STOP dbus");
+    hook.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+        .unwrap();
+    wait_for("runc to wait for the bus", secs(30), || {
+        !node.sh("pgrep -f '[r]unc .* create' || true").is_empty()
+    });
+    node.sh("systemctl kill --signal CONT dbus");
+
+    await_status(node, "kept for 5 containers\n");
+    assert_eq!(misses(), misses_before);
+    lab.kubectl(&["delete", "pod", "--grace-period=1", "halted"])
+        .ok();
+    await_status(node, "kept for 3 containers\n");
+    wait_for("its drop-ins to go", secs(30), || drop_ins(node) == 3);
 }
 
 fn containers_start_while_systemd_is_out_of_reach(lab: &Lab, node: &Node) {

@@ -1,5 +1,9 @@
 //! glibc's allocator, set for a process that should stay small.
 
+use std::time::Duration;
+
+const GIVE_BACK_EVERY: Duration = Duration::from_secs(60);
+
 pub fn tune() {
     #[cfg(target_env = "gnu")]
     for (setting, value) in [
@@ -12,5 +16,17 @@ pub fn tune() {
     ] {
         // SAFETY: `mallopt` takes two numbers, and refuses any that it cannot use.
         unsafe { nix::libc::mallopt(setting, value) };
+    }
+}
+
+/// By itself glibc gives back only the end of a heap. A burst of pod starts leaves free pages all through it.
+pub async fn keep_giving_back() {
+    loop {
+        tokio::time::sleep(GIVE_BACK_EVERY).await;
+        #[cfg(target_env = "gnu")]
+        // SAFETY: `malloc_trim` takes the allocator's own locks, and touches only memory that is free.
+        unsafe {
+            nix::libc::malloc_trim(0)
+        };
     }
 }

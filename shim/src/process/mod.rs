@@ -82,6 +82,7 @@ pub fn run(options: Options) -> Result<(), StartError> {
     let (started, features_started) = oneshot::channel();
     let (stopped, features_stopped) = oneshot::channel::<()>();
     let features = one_thread()?;
+    features.spawn(allocator::keep_giving_back());
     let watchdog = systemd::feed_watchdog(features.handle().clone());
     std::thread::Builder::new()
         .name("features".into())

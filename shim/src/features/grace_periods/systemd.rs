@@ -4,8 +4,8 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use futures_util::future::{self, BoxFuture};
-use futures_util::{FutureExt, TryStreamExt};
+use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zbus::{
@@ -18,8 +18,6 @@ const NAME: &str = "org.freedesktop.systemd1";
 const PATH: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 const UNIT: &str = "org.freedesktop.systemd1.Unit";
-const BUS: &str = "org.freedesktop.DBus";
-const BUS_PATH: &str = "/org/freedesktop/DBus";
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -78,8 +76,10 @@ impl Systemd {
 
     /// systemd finds drop-ins through a cache of its directories, which it refreshes when it looks for a new name.
     ///
-    /// That takes milliseconds, so this returns as soon as the bus has passed the request on. runc asks for its scope
-    /// over the same bus, and systemd serves the bus in order.
+    /// That takes milliseconds, so this returns as soon as the request is in the bus's socket. Each runc is a new client
+    /// of the same bus, which has read our request by the time that it has greeted runc. systemd serves the bus in order.
+    ///
+    /// Poll the answer: until then, it holds up the whole connection.
     pub async fn refresh(&self) -> Result<Answer, Error> {
         let name = format!("criscope-refresh-{:x}.target", fastrand::u64(..));
         let request = Message::method_call(PATH, "LoadUnit")
@@ -87,18 +87,9 @@ impl Systemd {
             .interface(MANAGER)
             .build(&(name,))
             .map_err(Box::new)?;
-        let mut answer = self.answer_to(&request);
-        let queued = bounded(async {
-            self.bus.send(&request).await?;
-            // The bus takes one client's messages in order, so this reply means that it has passed on the request.
-            let bus = Some(BUS);
-            self.bus.call_method(bus, BUS_PATH, bus, "GetId", &()).await
-        });
-        // The answer is read meanwhile, since a stream that is left unread holds up the whole connection.
-        tokio::select! {
-            queued = queued => queued.map(|_| answer),
-            answered = &mut answer => answered.map(|()| future::ok(()).boxed()),
-        }
+        let answer = self.answer_to(&request);
+        bounded(self.bus.send(&request)).await?;
+        Ok(answer)
     }
 
     /// Call this before `request` is sent.

@@ -129,4 +129,6 @@ pub fn compare_addresses<'a>(
         test: Test::Unique,
         outcome,
     });
+    // This is the last, and they are kept for as long as the sandbox runs.
+    own.findings.shrink_to_fit();
 }
