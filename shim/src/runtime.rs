@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use criscope_base::text;
 use criscope_proto::admin::RuntimeStatus;
-use criscope_proto::cri::{Method, Readiness, StatusRequest, StatusResponse, VersionResponse};
+use criscope_proto::cri::{
+    self, Method, Readiness, StatusRequest, StatusResponse, VersionResponse,
+};
 use criscope_proto::wire;
 use http::uri::PathAndQuery;
 use prost::Message;
@@ -36,6 +38,12 @@ pub enum RuntimeError {
 }
 
 impl RuntimeError {
+    /// Our requests hold no secret, but the runtime may repeat one from an earlier call of kubelet's.
+    fn failed(method: Method, status: &Status) -> Self {
+        let message = cri::redact_values([], status.message());
+        Self::Failed(method, Status::new(status.code(), message).into())
+    }
+
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Failed(_, status) if status.code() == Code::NotFound)
     }
@@ -89,7 +97,7 @@ impl RuntimeClient {
             Err(status) if status.code() == Code::Unimplemented => Err(RuntimeError::NoCri),
             // tonic buries the reason for a failed dial, and the reason is what the operator needs.
             Err(status) => Err(match tokio::net::UnixStream::connect(&self.path).await {
-                Ok(_) => RuntimeError::Failed(method, status.into()),
+                Ok(_) => RuntimeError::failed(method, &status),
                 Err(error) => DialError::runtime(&self.path, error).into(),
             }),
         }
@@ -223,4 +231,15 @@ fn the_specification_is_found_among_whatever_else_a_verbose_status_holds() {
         "web"
     );
     assert_eq!(status(&["{}"]).specification(), Value::Null);
+}
+
+#[test]
+fn a_failure_keeps_its_code_and_shows_no_credential() {
+    let status = Status::not_found("no image at https://bob:hunter2@registry.test/v2");
+    let error = RuntimeError::failed(Method::ImageStatus, &status);
+    assert!(error.is_not_found());
+    assert_eq!(
+        error.to_string(),
+        "the runtime failed ImageStatus: no image at https://[redacted]@registry.test/v2"
+    );
 }

@@ -36,6 +36,8 @@ impl StatusResponse {
             "{name}=false reason:{} message:{}",
             unmet.reason, unmet.message
         );
+        // A network's error can quote its configuration, with the token of its agent.
+        let line = super::redact_values([], &line);
         Some(text::one_line(&line, REASON_LIMIT))
     }
 }
@@ -45,7 +47,26 @@ mod tests {
     use prost::Message;
 
     use super::*;
+    use crate::cri::{RuntimeCondition, RuntimeStatus};
     use crate::wire::delimited;
+
+    #[test]
+    fn a_reason_shows_no_credential() {
+        let conditions = vec![RuntimeCondition {
+            r#type: "NetworkReady".into(),
+            status: false,
+            reason: "NetworkPluginNotReady".into(),
+            message: r#"bad config {"token":"hunter2"}"#.into(),
+        }];
+        let said = StatusResponse {
+            status: Some(RuntimeStatus { conditions }),
+            ..StatusResponse::default()
+        };
+        assert_eq!(
+            said.why_not(Readiness::Network).unwrap(),
+            r#"NetworkReady=false reason:NetworkPluginNotReady message:bad config {"token":"[redacted]"}"#
+        );
+    }
 
     #[test]
     fn only_a_condition_that_is_reported_false_has_a_reason() {
