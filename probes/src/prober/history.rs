@@ -103,6 +103,15 @@ impl PeerHistory {
         self.paths - self.tried
     }
 
+    /// The paths that once worked, are down, and have not been probed since `moment`.
+    pub fn down_before(&self, moment: Millis) -> DirectPaths {
+        self.paths.filter(|path| {
+            let known = &self.by_path[path.index()];
+            let is_untried = known.latest < moment && known.under_way == 0;
+            known.is_down() && known.passed > NEVER && is_untried
+        })
+    }
+
     /// Returns how many more probes the outcome calls for.
     pub fn record(&mut self, path: DirectPath, began: Millis, outcome: &Outcome) -> usize {
         let known = &mut self.by_path[path.index()];

@@ -39,6 +39,8 @@ enum Priority {
     Routine,
     /// The coordinator has asked for it, and waits for the outcome.
     Urgent,
+    /// It takes a slot that nothing else wants, and its outcome waits for the next report.
+    Spare,
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +65,8 @@ pub struct Schedule {
     last_routine: Millis,
     last_check: Millis,
     last_tenant_check: Millis,
+    /// When a broken path last came back, until every other has been probed since.
+    mended: Option<Millis>,
     /// Whether the coordinator should hear at once.
     news: bool,
 }
@@ -157,6 +161,13 @@ impl Schedule {
 
     /// Call this once a [`SLOT`] at most.
     pub fn next(&mut self, now: Millis, has_canary: bool) -> Option<Task> {
+        self.next_due(now, has_canary)
+            .or_else(|| self.leftover(now, has_canary))
+    }
+
+    /// All that an agent of release 0020a8c probes. Public only for the simulation.
+    #[doc(hidden)]
+    pub fn next_due(&mut self, now: Millis, has_canary: bool) -> Option<Task> {
         let able = |from: Side| has_canary || from == Side::Node;
         (self.check(now, TURN, able))
             .or_else(|| self.routine(now, TURN, able))
@@ -183,16 +194,26 @@ impl Schedule {
 
     /// A verdict needs every probe of one path, so the most telling path never waits for another's
     /// retries.
+    ///
+    /// On one path, first tries go ahead of retries. A first try has to time out before its own
+    /// retries can begin, and the others' retries fill that wait.
     fn next_urgent(&mut self) -> Option<(Name, DirectPath)> {
         let retries = self.urgent_retries.iter().map(|(_, path)| *path);
-        let retry = retries.enumerate().min_by_key(|(_, path)| *path);
-        let asked = self.urgent.front().map(|(_, path)| *path);
-        match retry {
-            Some((at, path)) if asked.is_none_or(|asked| path <= asked) => {
-                self.urgent_retries.remove(at)
-            }
-            _ => self.urgent.pop_front(),
+        let Some((at, path)) = retries.enumerate().min_by_key(|(_, path)| *path) else {
+            return self.urgent.pop_front();
+        };
+        let goes_ahead = |(peer, asked): &(Name, DirectPath)| {
+            *asked < path || *asked == path && !self.is_failing(peer, path)
+        };
+        match self.urgent.iter().position(goes_ahead) {
+            Some(at) => self.urgent.remove(at),
+            None => self.urgent_retries.remove(at),
         }
+    }
+
+    fn is_failing(&self, peer: &Name, path: DirectPath) -> bool {
+        let known = self.peers.iter().find(|known| known.peer.name == *peer);
+        known.is_some_and(|known| known.by_path[path.index()].failures > 0)
     }
 
     fn untried(&mut self, now: Millis, able: impl Fn(Side) -> bool) -> Option<Task> {
@@ -202,6 +223,26 @@ impl Schedule {
             Some((at, path))
         })?;
         self.begin(peer, path, now, Priority::Routine)
+    }
+
+    /// A path that was down when another came back, the most telling first.
+    ///
+    /// A mended split leaves dozens on every node, and routine probes take most of a minute to reach
+    /// them. Until then one lost packet makes such a path look newly broken, and the judge has to
+    /// rule its ends out before it blames any node.
+    fn leftover(&mut self, now: Millis, has_canary: bool) -> Option<Task> {
+        let mended = self.mended?;
+        let planned = self.peers.iter().enumerate().filter(|(_, it)| it.planned);
+        let leftovers = planned.flat_map(|(at, peer)| {
+            let paths = peer.down_before(mended).iter();
+            paths.map(move |path| (path, at))
+        });
+        let leftovers = leftovers.filter(|(path, _)| has_canary || path.from() == Side::Node);
+        let Some((path, peer)) = leftovers.min() else {
+            self.mended = None;
+            return None;
+        };
+        self.begin(peer, path, now, Priority::Spare)
     }
 
     /// Paths turn fastest, so that a fault of a whole path is met within seconds.
@@ -318,10 +359,18 @@ impl Schedule {
         if is_down != was_down {
             tracing::debug!(%peer, %path, is_down, "a path has changed");
         }
-        self.news |= is_down != was_down || task.priority == Priority::Urgent;
+        // Or else a path that stays broken would be probed again after each leftover that passes.
+        if was_down && !is_down && task.priority != Priority::Spare {
+            self.mended = Some(task.began);
+        }
+        self.news |= match task.priority {
+            Priority::Urgent => true,
+            Priority::Routine => is_down != was_down,
+            Priority::Spare => false,
+        };
         let queue = match task.priority {
             Priority::Urgent => &mut self.urgent_retries,
-            Priority::Routine => &mut self.routine_retries,
+            Priority::Routine | Priority::Spare => &mut self.routine_retries,
         };
         let room = (PEER_LIMIT * DirectPath::COUNT).saturating_sub(queue.len());
         queue.extend(std::iter::repeat_n((peer.clone(), path), retries.min(room)));
@@ -350,41 +399,5 @@ impl Schedule {
     }
 }
 
-#[test]
-fn while_all_is_well_a_node_makes_five_probes_a_second_and_covers_every_path_of_every_peer() {
-    let addresses = |n: u8| Addresses(Some([10, 0, 0, n].into()), None);
-    let peer = |n: u8| Peer {
-        name: n.to_string().into(),
-        node: addresses(n),
-        pod: addresses(100 + n),
-    };
-    let mut schedule = Schedule::new(7);
-    schedule.follow(Assignment {
-        own: peer(0),
-        peers: (1..=10).map(peer).collect(),
-        lanes: DirectPaths::ALL,
-        ..Assignment::default()
-    });
-    let mut probed = Vec::new();
-    for now in (0..60_000).step_by(SLOT as usize) {
-        let Some(task) = schedule.next(now, true) else {
-            continue;
-        };
-        probed.extend((now >= 35_000).then(|| format!("{:?}", task.subject)));
-        schedule.record(
-            task,
-            Outcome::Passed {
-                micros: 1,
-                responder: None,
-            },
-        );
-    }
-    assert!(probed.len() <= 25 * 5);
-    assert_eq!(
-        probed
-            .into_iter()
-            .collect::<std::collections::HashSet<_>>()
-            .len(),
-        10 * 10 + 4
-    );
-}
+#[cfg(test)]
+mod tests;

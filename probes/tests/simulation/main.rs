@@ -256,6 +256,7 @@ fn simulate(
         };
         let mut world = World::new(size, seed);
         world.timing = timing;
+        world.has_old_agents = seed % 4 == 3;
         one_cluster(world, seed, faults_each, &mut times);
     }
     for (kind, times) in times {
@@ -293,6 +294,7 @@ fn what_is_left_of_one_fault_is_not_taken_for_another() {
     ] {
         let mut world = World::new(size, seed);
         world.timing = Timing::Prompt;
+        world.has_old_agents = true;
         one_cluster(world, seed, faults, &mut Times::new());
     }
 }

@@ -75,6 +75,8 @@ pub struct World {
     pub server: Server,
     pub coordinator: Coordinator,
     pub timing: Timing,
+    /// Agents of release 0020a8c leave what a mended fault has left to their routine probes.
+    pub has_old_agents: bool,
     /// How many have been made.
     pub probes: u64,
     /// How long a handshake, with the agent's first report, keeps the leader's thread.
@@ -122,6 +124,7 @@ impl World {
             server: Server::new(),
             coordinator: Coordinator::new(&config, 0),
             timing: Timing::AsAsked,
+            has_old_agents: false,
             probes: 0,
             handshake_cost: 1,
             longest_backlog: 0,
@@ -322,7 +325,11 @@ impl World {
                 continue;
             }
             let has_canary = now >= node.canary_from;
-            if let Some(task) = node.schedule.next(now, has_canary) {
+            let task = match self.has_old_agents {
+                true => node.schedule.next_due(now, has_canary),
+                false => node.schedule.next(now, has_canary),
+            };
+            if let Some(task) = task {
                 self.probes += 1;
                 let outcome = self.outcome(from, &task);
                 let slow = matches!(
