@@ -92,8 +92,12 @@ impl Cluster {
         Ok(())
     }
 
+    /// `BENCH_KEYS` names a directory with the files of a Secret of one's own.
     pub async fn populate(&self, size: usize) -> Result<Keys> {
-        let keys = Keys::generate()?;
+        let keys = match std::env::var_os("BENCH_KEYS") {
+            Some(dir) => Keys::read(dir.as_ref()),
+            None => Keys::generate()?,
+        };
         let files = keys
             .0
             .iter()
