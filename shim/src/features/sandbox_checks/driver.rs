@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use criscope_proto::admin::{CheckReport, PodName};
 use futures_util::future::BoxFuture;
@@ -9,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span, field, info_span};
 
@@ -27,6 +28,11 @@ use super::summary::Summary;
 use super::view::Listing;
 use crate::config::Config;
 use crate::pods::SandboxId;
+
+/// Timers cannot rest for less.
+const LONG_TURN: Duration = Duration::from_millis(1);
+/// A turn also seems long if the process was stopped in it.
+const REST_LIMIT: Duration = Duration::from_millis(50);
 
 /// A `criscope check` that waits for its report.
 pub struct Client {
@@ -66,6 +72,14 @@ fn now() -> Now {
     }
 }
 
+/// A turn's work grows with the sandboxes, and its thread also answers `status`. So after a long turn, the other tasks
+/// get as long.
+async fn give_way(turn: Duration) {
+    if turn >= LONG_TURN {
+        sleep(turn.min(REST_LIMIT)).await;
+    }
+}
+
 impl Driver {
     /// A repair that the last process began is shown to the hook before this returns, so kubelet
     /// never sees that sandbox as ready in between.
@@ -100,9 +114,11 @@ impl Driver {
 
     pub async fn run(mut self) {
         loop {
+            let began = Instant::now();
             self.catch_up();
             self.handle(Event::Tick);
             let wake = self.machine.next_wake().map(Instant::from_std);
+            give_way(began.elapsed()).await;
             tokio::select! {
                 Some(ended) = self.running.next() => {
                     // A result is weighed against all that happened while it was on its way: the

@@ -36,6 +36,8 @@ pub struct Machine {
     repairer: Repairer,
     condition: NodeCondition,
     save: Timer,
+    /// A summary goes through every sandbox, so the next tick makes one for all the events before it.
+    is_summary_old: bool,
 }
 
 impl Machine {
@@ -51,16 +53,21 @@ impl Machine {
             repairer: Repairer::new(saved.repairs, saved.add_failures, now),
             condition: NodeCondition::new(now),
             save: Timer::default(),
+            is_summary_old: false,
         }
     }
 
     pub fn handle(&mut self, now: Now, event: Event) -> Vec<Action> {
         let mut turn = Turn::new(now);
+        let is_tick = matches!(event, Event::Tick);
         self.apply(event, &mut turn);
         if turn.has_news {
             self.repairer.reconsider(now);
             self.condition.reconsider(now);
             self.save.request_spaced(now, Duration::ZERO, SAVE_PACE);
+            self.is_summary_old = true;
+        }
+        if is_tick && std::mem::take(&mut self.is_summary_old) {
             turn.act(Action::Summarise(self.summary(now)));
         }
         turn.actions

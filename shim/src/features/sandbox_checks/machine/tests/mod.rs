@@ -3,6 +3,7 @@ mod node;
 
 use criscope_proto::admin::Verdict;
 
+use super::{Machine, Now};
 use crate::features::sandbox_checks::action::Action;
 use crate::features::sandbox_checks::add_failures::Add;
 use crate::features::sandbox_checks::check::{Cause, Circumstances, RequestId};
@@ -246,4 +247,31 @@ fn a_request_checks_every_sandbox_afresh_unless_its_client_has_gone() {
     };
     let verdicts: Vec<_> = report.sandboxes.iter().map(|own| own.verdict).collect();
     assert_eq!(verdicts, [Verdict::Healthy, Verdict::Broken]);
+}
+
+#[test]
+fn of_ten_times_as_many_sandboxes_twelve_are_examined_at_once_and_then_the_rest() {
+    for count in [12, 120] {
+        let ids = Vec::from_iter((0..count).map(|number| format!("s{number}")));
+        let mut node = Node::new(RECREATE, Saved::default());
+        node.holds = |action| matches!(action, Action::Examine(..));
+        node.set_sandboxes(&Vec::from_iter(ids.iter().map(String::as_str)));
+        node.wait(5);
+        for left in (1..=count).rev() {
+            assert_eq!(node.held.len(), left.min(12));
+            node.release();
+        }
+        assert_eq!(node.count(Verdict::Healthy), count);
+    }
+}
+
+#[test]
+fn many_events_between_two_ticks_make_one_summary() {
+    let now = Now::example();
+    let mut machine = Machine::new(now, config(""), Saved::default(), fastrand::Rng::new());
+    let ends = (0..100).map(|_| Event::AddEnded(Add::Succeeded));
+    let events = ends.chain([Event::Tick, Event::Tick]);
+    let actions = events.flat_map(|event| machine.handle(now, event));
+    let summaries = actions.filter(|action| matches!(action, Action::Summarise(_)));
+    assert_eq!(summaries.count(), 1);
 }
