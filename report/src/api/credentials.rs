@@ -104,7 +104,7 @@ fn digest(path: &Path) -> Result<u64, ApiError> {
 fn read(path: &Path) -> Result<Vec<u8>, ApiError> {
     let mut content = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(FILE_LIMIT).read_to_end(&mut content))
+        .and_then(|file| file.take(FILE_LIMIT + 1).read_to_end(&mut content))
         .map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => ApiError::Missing(path.into()),
             _ => ApiError::Unusable {
@@ -112,6 +112,13 @@ fn read(path: &Path) -> Result<Vec<u8>, ApiError> {
                 reason: cause.to_string(),
             },
         })?;
+    // kube reads the files that a kubeconfig names again, with no limit of its own.
+    if content.len() as u64 > FILE_LIMIT {
+        return Err(ApiError::Unusable {
+            path: path.into(),
+            reason: "it is over 4 MiB".into(),
+        });
+    }
     Ok(content)
 }
 

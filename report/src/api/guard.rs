@@ -1,4 +1,4 @@
-//! The layer around every call: a time limit, errors with no secrets, and a note of how the call went.
+//! The layer around every call: limits on its time and its answer, errors with no secrets, and a note of how the call went.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use kube::client::{Body, DynBody};
 use parking_lot::Mutex;
 use tower::{BoxError, Service};
@@ -17,6 +17,8 @@ use tower::{BoxError, Service};
 use crate::error::ApiError;
 
 const CALL_LIMIT: Duration = Duration::from_secs(15);
+/// A page of 500 pods fits, at 64 KiB each.
+const ANSWER_LIMIT: usize = 32 << 20;
 
 #[derive(Default)]
 pub struct Health {
@@ -87,8 +89,14 @@ where
             if watch {
                 return Ok(Response::from_parts(head, body.boxed_unsync()));
             }
-            // Reading the body here puts it under the limit too.
-            let whole = Full::new(body.collect().await.map_err(failed)?.to_bytes());
+            // Reading the body here puts it under the time limit too.
+            let limited = Limited::new(body, ANSWER_LIMIT).boxed_unsync();
+            let whole = match limited.collect().await {
+                Err(error) if error.is::<LengthLimitError>() => {
+                    return Err(ApiError::Client("the API server's answer is over 32 MiB"));
+                }
+                read => Full::new(read.map_err(failed)?.to_bytes()),
+            };
             Ok(Response::from_parts(
                 head,
                 whole.map_err(|never| match never {}).boxed_unsync(),
