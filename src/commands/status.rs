@@ -137,7 +137,10 @@ fn render(status: &Status) -> String {
         [
             feature.name.clone(),
             format!("{:?}", feature.state).to_lowercase(),
-            feature.detail.clone(),
+            match feature.events_dropped {
+                0 => feature.detail.clone(),
+                count => format!("{}; Events not written: {count}", feature.detail),
+            },
         ]
     });
     table(rows)

@@ -71,3 +71,39 @@ async fn a_pod_whose_file_was_cut_short_is_not_said_to_be_older_than_the_shim() 
     let ran = node.run("trace shop/web").await;
     assert!(ran.stdout.contains(why), "{}{}", ran.stdout, ran.stderr);
 }
+
+#[tokio::test]
+async fn events_that_the_api_server_refuses_are_counted_for_their_feature() {
+    let node = crate::checks::node("1h");
+    fs::write(
+        node.path("plugin.sh"),
+        r#"echo '{"code": 999, "msg": "gone"}'; exit 1"#,
+    )
+    .unwrap();
+    let answer = |request: &str| match request.contains("/nodes/") {
+        true => (200, r#"{"metadata": {}}"#.into()),
+        false => (403, String::new()),
+    };
+    let kubeconfig = crate::api::route(&node.path(""), answer).await;
+    let checks = fs::read_to_string(node.path("config.yaml")).unwrap();
+    node.configure(&format!(
+        "{checks}\nkubeconfig: {}\nnodeName: node1\nruntimeGuard: {{stuckAfter: 1s}}",
+        kubeconfig.display()
+    ));
+    let (node, mut runtime, client) = node.start_all().await;
+    assert_eq!(node.feature("runtimeGuard").await["eventsDropped"], 0);
+    runtime.run_pod(&client, "web", UID, &[]).await;
+    let _call = client
+        .send(Method::PodSandboxStatus.path(), &id("web"))
+        .await;
+    let _stuck = runtime.next().await;
+
+    // One Event is the pod's, and one tells of the node's condition.
+    status_says(&node, "action: report; Events not written: 2").await;
+    for (feature, dropped) in [("runtimeGuard", 2), ("sandboxChecks", 1), ("tracing", 0)] {
+        wait_for(feature, async || {
+            (node.feature(feature).await["eventsDropped"] == dropped).then_some(())
+        })
+        .await;
+    }
+}

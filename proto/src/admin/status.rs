@@ -109,6 +109,9 @@ pub struct FeatureStatus {
     /// What keeps it from doing all of its work, and needs an operator. It stops no roll-out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+    /// Its Events that were over a budget, found no room, or could not be written.
+    #[serde(default)]
+    pub events_dropped: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -26,21 +26,36 @@ pub async fn write_condition(
     node: &str,
     condition: &Condition,
 ) -> Result<(), ApiError> {
-    update_condition(
-        client,
-        node,
-        condition,
-        read(client, node, condition.kind).await?,
-    )
-    .await
+    write_condition_or_tell(client, node, condition, || ()).await
 }
 
-/// The same, for a caller that knows what the node has now.
+/// The same, and it calls `event_failed` if the condition is written and its Event is not.
+pub async fn write_condition_or_tell(
+    client: &Client,
+    node: &str,
+    condition: &Condition,
+    event_failed: impl FnOnce(),
+) -> Result<(), ApiError> {
+    let before = read(client, node, condition.kind).await?;
+    replace(client, node, condition, before, event_failed).await
+}
+
+/// As [`write_condition`], for a caller that knows what the node has now.
 pub async fn update_condition(
     client: &Client,
     node: &str,
     condition: &Condition,
     before: Option<NodeCondition>,
+) -> Result<(), ApiError> {
+    replace(client, node, condition, before, || ()).await
+}
+
+async fn replace(
+    client: &Client,
+    node: &str,
+    condition: &Condition,
+    before: Option<NodeCondition>,
+    event_failed: impl FnOnce(),
 ) -> Result<(), ApiError> {
     let Condition {
         kind,
@@ -75,6 +90,7 @@ pub async fn update_condition(
         };
         if let Err(error) = post_event(client, node, event).await {
             tracing::warn!("wrote {}, but not its event: {error}", kind.name());
+            event_failed();
         }
     }
     Ok(())

@@ -2,6 +2,7 @@
 //! each other.
 
 pub(crate) mod early_ip;
+mod event_queue;
 pub mod grace_periods;
 pub(crate) mod metrics;
 pub(crate) mod runtime_guard;
@@ -26,14 +27,13 @@ use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::setup::{Context, Feature, Setup};
+use self::setup::{ACTIVITY_LIMIT, Context, Feature, Setup};
 use crate::admin::{Handler, Routes};
 use crate::config::Config;
 use crate::hooks::{Hook, Hooks, Switch};
 use crate::pods::resync;
 use crate::runtime::RuntimeClient;
 
-const ACTIVITY_LIMIT: usize = 1024;
 const STOP_LIMIT: Duration = Duration::from_secs(1);
 
 type Start = fn(&mut Setup<'_>) -> Arc<dyn Feature>;
@@ -171,6 +171,7 @@ impl Features {
                 state: FeatureState::Off,
                 detail: detail.into(),
                 problem: None,
+                events_dropped: 0,
             })
             .collect()
     }
@@ -201,11 +202,14 @@ impl Features {
                     FeatureState::Failed,
                     "it panicked; see the shim's log, and restart the shim".into(),
                 ));
+            let events_dropped =
+                running.and_then(|it| it.switch.call(|| it.feature.events_dropped()));
             FeatureStatus {
                 name: name.into(),
                 state,
                 detail,
                 problem: running.and_then(|it| it.switch.call(|| it.feature.problem())?),
+                events_dropped: events_dropped.unwrap_or(0),
             }
         };
         FEATURES.iter().map(status).collect()

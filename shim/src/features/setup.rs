@@ -20,6 +20,9 @@ use crate::pods::specs::PodSpecs;
 use crate::pods::{Pod, PodIndex};
 use crate::runtime::RuntimeClient;
 
+/// Of those that tracing has yet to read.
+pub const ACTIVITY_LIMIT: usize = 1024;
+
 pub trait Feature: Hook {
     /// What `criscope status` says of it.
     fn status(&self) -> (FeatureState, String);
@@ -27,6 +30,11 @@ pub trait Feature: Hook {
     /// What keeps it from doing all of its work. `criscope status` warns of it, and exits with 1.
     fn problem(&self) -> Option<String> {
         None
+    }
+
+    /// How many of its Events were over a budget, found no room, or could not be written.
+    fn events_dropped(&self) -> u64 {
+        0
     }
 
     /// Called once its tasks have ended, to save what the next process needs. The future gets a moment to finish.
@@ -82,5 +90,23 @@ impl Setup<'_> {
     /// Runs a task until the features stop. If it panics, the feature is turned off.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.switch.clone().run(task));
+    }
+}
+
+#[cfg(test)]
+impl Context {
+    /// With no runtime and no API server. It needs a tokio runtime.
+    pub fn example(dir: &std::path::Path) -> Self {
+        Self {
+            config: watch::channel(Arc::default()).1,
+            pods: Arc::default(),
+            specs: Arc::default(),
+            runtime: RuntimeClient::new(&dir.join("runtime.sock")),
+            api: NodeApi::new(Some(dir.join("kubeconfig")), None),
+            waits: Arc::default(),
+            activity: broadcast::Sender::new(ACTIVITY_LIMIT),
+            state_dir: dir.into(),
+            registry: Arc::default(),
+        }
     }
 }

@@ -29,6 +29,7 @@ pub struct Guard {
     pub alarm: nix::Result<Arc<Alarm>>,
     pub stuck: Mutex<Vec<Stuck>>,
     pub contained: Counter,
+    pub events_dropped: Counter,
     ends: mpsc::Sender<Ended>,
 }
 
@@ -63,6 +64,7 @@ impl Guard {
             alarm: timer.map(|timer| Arc::new(Alarm(timer))),
             stuck: Mutex::default(),
             contained,
+            events_dropped: Counter::default(),
             ends,
         }
     }
@@ -163,6 +165,10 @@ impl Feature for Guard {
                 format!("{} stuck; action: {action}", self.stuck.lock().len()),
             ),
         }
+    }
+
+    fn events_dropped(&self) -> u64 {
+        self.events_dropped.get()
     }
 }
 

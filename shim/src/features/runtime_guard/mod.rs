@@ -38,7 +38,7 @@ pub(super) fn start(setup: &mut Setup<'_>) -> Arc<dyn Feature> {
     let (ends, ended) = mpsc::channel(QUEUE_LIMIT);
     let guard = Arc::new(Guard::new(setup.cx.clone(), ends));
     setup.cx.waits.take_from(Arc::downgrade(&guard) as Weak<_>);
-    let (publisher, writers) = publish::Publisher::new(setup.cx);
+    let (publisher, writers) = publish::Publisher::new(setup.cx, guard.events_dropped.clone());
     setup.spawn(writers);
     setup.spawn(driver::run(guard.clone(), publisher, ended));
     guard

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use criscope_base::text;
 use criscope_report::{
-    About, ApiError, Condition, ConditionType, Event, NodeApi, post_event, remove_condition,
-    write_condition,
+    About, ApiError, Condition, ConditionType, Event, NodeApi, remove_condition,
 };
 use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::sync::{broadcast, mpsc, watch};
+use tokio::sync::{broadcast, watch};
 use tokio::time::sleep;
 
 use super::events::Stuck;
 use crate::budget::{Budget, Rate};
+use crate::features::event_queue::{EventQueue, write_condition};
 use crate::features::setup::{Activity, Context};
 
 const REASON: &str = "RuntimeCallStuck";
@@ -29,7 +30,7 @@ const LINE_LIMIT: usize = 1000;
 
 pub struct Publisher {
     activity: broadcast::Sender<Activity>,
-    events: mpsc::Sender<Event>,
+    events: EventQueue,
     /// `None` for no condition.
     condition: watch::Sender<Option<Condition>>,
     count: Gauge,
@@ -38,19 +39,20 @@ pub struct Publisher {
 
 impl Publisher {
     /// Also returns the task that writes to the API server, so that a slow one holds nothing up.
-    pub fn new(cx: &Context) -> (Self, impl Future<Output = ()> + use<>) {
+    pub fn new(cx: &Context, events_dropped: Counter) -> (Self, impl Future<Output = ()> + use<>) {
         let count = Gauge::default();
         cx.registry().register(
             "runtime_calls_stuck",
             "Calls that hang or keep failing",
             count.clone(),
         );
-        let (events, queued) = mpsc::channel(ANNOUNCEMENTS.burst as usize);
+        let limit = ANNOUNCEMENTS.burst as usize;
+        let (events, posting) = EventQueue::new(cx.api.clone(), limit, events_dropped.clone());
         let is_enabled = cx.config().runtime_guard.enabled;
         let (condition, wanted) = watch::channel(is_enabled.then(|| condition(&[], false)));
         let api = cx.api.clone();
         let writers = async move {
-            tokio::join!(post_events(queued, &api), keep_condition(wanted, &api));
+            tokio::join!(posting, keep_condition(wanted, &api, &events_dropped));
         };
         let publisher = Self {
             activity: cx.activity.clone(),
@@ -105,12 +107,14 @@ impl Publisher {
                 name: name.name,
                 uid,
             };
-            let _ = self.events.try_send(Event {
+            self.events.post(Event {
                 about,
                 warning: true,
                 reason: REASON.into(),
                 message,
             });
+        } else {
+            self.events.count_dropped();
         }
     }
 }
@@ -146,25 +150,17 @@ fn condition(stuck: &[Stuck], runtime_hangs: bool) -> Condition {
     }
 }
 
-async fn post_events(mut queued: mpsc::Receiver<Event>, api: &NodeApi) {
-    while let Some(event) = queued.recv().await {
-        let posted = async {
-            let session = api.session().await?;
-            post_event(&session.client, &session.node, event).await
-        };
-        if let Err(error) = posted.await {
-            tracing::debug!(%error, "an Event was not written");
-        }
-    }
-}
-
 /// It has no heartbeat, so that an idle node wakes for nothing.
-async fn keep_condition(mut wanted: watch::Receiver<Option<Condition>>, api: &NodeApi) {
+async fn keep_condition(
+    mut wanted: watch::Receiver<Option<Condition>>,
+    api: &NodeApi,
+    events_dropped: &Counter,
+) {
     let mut retry = FIRST_RETRY;
     loop {
         let condition = wanted.borrow_and_update().clone();
         // A node that has not joined yet has no stale condition, and gets ours with the next change.
-        let has_failed = write(condition, api)
+        let has_failed = write(condition, api, events_dropped)
             .await
             .is_err_and(|error| !error.is_absent());
         let changed = match has_failed {
@@ -186,17 +182,19 @@ async fn keep_condition(mut wanted: watch::Receiver<Option<Condition>>, api: &No
     }
 }
 
-async fn write(condition: Option<Condition>, api: &NodeApi) -> Result<(), ApiError> {
-    let session = api.session().await?;
-    match condition {
-        Some(condition) => write_condition(&session.client, &session.node, &condition).await,
-        None => {
-            remove_condition(
-                &session.client,
-                &session.node,
-                ConditionType::RuntimeProblem,
-            )
-            .await
-        }
+async fn write(
+    condition: Option<Condition>,
+    api: &NodeApi,
+    events_dropped: &Counter,
+) -> Result<(), ApiError> {
+    if let Some(condition) = condition {
+        return write_condition(api, &condition, events_dropped).await;
     }
+    let session = api.session().await?;
+    remove_condition(
+        &session.client,
+        &session.node,
+        ConditionType::RuntimeProblem,
+    )
+    .await
 }

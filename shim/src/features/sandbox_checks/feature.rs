@@ -26,7 +26,8 @@ use crate::features::setup::{Context, Feature, Setup};
 use crate::hooks::{Call, Hook, Observer, Outgoing};
 use crate::pods::resync;
 
-const STATE_LIMIT: u64 = 16 << 20;
+/// A kibibyte for each sandbox of a full index. Once it is read, it takes many times its size.
+const STATE_LIMIT: u64 = 4 << 20;
 pub const STATE_FILE: &str = "sandbox-checks.json";
 
 struct SandboxChecks {
@@ -37,6 +38,7 @@ struct SandboxChecks {
     summary: watch::Receiver<Summary>,
     saved: watch::Receiver<Arc<Saved>>,
     state_file: PathBuf,
+    metrics: Metrics,
     /// Why the kernel's events cannot be followed.
     netlink_error: Option<String>,
 }
@@ -93,6 +95,7 @@ pub(in crate::features) fn start(setup: &mut Setup<'_>) -> Arc<dyn Feature> {
         summary,
         saved,
         state_file,
+        metrics,
         netlink_error: netlink_error.map(|error| error.to_string()),
     });
     let routes = &mut setup.routes;
@@ -151,6 +154,10 @@ impl Feature for SandboxChecks {
             detail += &format!("; no netlink events: {error}");
         }
         (FeatureState::On, detail)
+    }
+
+    fn events_dropped(&self) -> u64 {
+        self.metrics.events_dropped.get()
     }
 
     fn stopped(&self) -> BoxFuture<'static, ()> {

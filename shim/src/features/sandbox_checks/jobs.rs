@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use criscope_report::{Condition, ConditionType, remove_condition, write_condition};
+use criscope_report::{Condition, ConditionType, remove_condition};
 
 use super::check::{Check, Found, Inquiry};
 use super::checker::Checker;
@@ -15,6 +15,7 @@ use super::metrics::Metrics;
 use super::repair::permission;
 use super::repair::questions::Question;
 use super::settings::Settings;
+use crate::features::event_queue::write_condition;
 use crate::features::setup::Context;
 use crate::pods::Sandbox;
 
@@ -75,10 +76,7 @@ impl Jobs {
     }
 
     pub async fn set_condition(self: Arc<Self>, condition: Condition) -> Event {
-        let written = async {
-            let session = self.cx.api.session().await?;
-            write_condition(&session.client, &session.node, &condition).await
-        };
+        let written = write_condition(&self.cx.api, &condition, &self.metrics.events_dropped);
         Event::Condition(match written.await {
             Ok(()) => Written::Set(condition),
             Err(error) => {

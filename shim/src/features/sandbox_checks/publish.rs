@@ -4,41 +4,36 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use criscope_base::text;
-use criscope_report::{About, Event, NodeApi, post_event};
+use criscope_report::{About, Event};
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
-use tokio::sync::{broadcast, mpsc, watch};
+use tokio::sync::{broadcast, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
 
 use super::notice::Notice;
 use super::saved::Saved;
+use crate::features::event_queue::EventQueue;
 use crate::features::setup::{Activity, Context};
 use crate::files;
 
 const EVENT_QUEUE_LIMIT: usize = 512;
-const EVENT_PAUSE: Duration = Duration::from_millis(100);
 const LINE_LIMIT: usize = 2000;
 
 /// Tells of a pod in the log, in its trace, and as an Event.
 pub struct Teller {
     activity: broadcast::Sender<Activity>,
-    events: mpsc::Sender<Event>,
-    dropped: Counter,
+    events: EventQueue,
 }
 
 impl Teller {
     /// Also returns the task that posts its Events.
     pub fn new(cx: &Context, dropped: Counter) -> (Self, impl Future<Output = ()> + use<>) {
-        let (events, queued) = mpsc::channel(EVENT_QUEUE_LIMIT);
-        let posting = post_events(queued, cx.api.clone(), dropped.clone());
+        let (events, posting) = EventQueue::new(cx.api.clone(), EVENT_QUEUE_LIMIT, dropped);
         let teller = Self {
             activity: cx.activity.clone(),
             events,
-            dropped,
         };
         (teller, posting)
     }
@@ -64,7 +59,7 @@ impl Teller {
             failed: reason.is_warning(),
             message: message.clone(),
         });
-        let queued = self.events.try_send(Event {
+        self.events.post(Event {
             about: About::Pod {
                 namespace: pod.name.namespace.clone(),
                 name: pod.name.name.clone(),
@@ -74,18 +69,6 @@ impl Teller {
             reason: reason.name().into(),
             message,
         });
-        self.dropped.inc_by(queued.is_err().into());
-    }
-}
-
-async fn post_events(mut queued: mpsc::Receiver<Event>, api: NodeApi, dropped: Counter) {
-    while let Some(event) = queued.recv().await {
-        let posted = async {
-            let session = api.session().await?;
-            post_event(&session.client, &session.node, event).await
-        };
-        dropped.inc_by(posted.await.is_err_and(|error| !error.is_absent()).into());
-        sleep(EVENT_PAUSE).await;
     }
 }
 

@@ -40,6 +40,7 @@ use criscope_proto::admin::{self, FeatureState};
 use criscope_proto::cri::Method;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
 
 #[allow(deprecated, reason = "they stay at their released paths")]
 pub use compat::{Rollout, ids};
@@ -62,6 +63,8 @@ use timelines::{POD_LIMIT, Timelines};
 struct Tracing {
     calls: Arc<Calls>,
     driver: Arc<Driver>,
+    /// Only pulls have Events.
+    events_dropped: Counter,
 }
 
 pub(super) fn start(setup: &mut Setup<'_>) -> Arc<dyn Feature> {
@@ -81,7 +84,13 @@ pub(super) fn start(setup: &mut Setup<'_>) -> Arc<dyn Feature> {
     setup.spawn(driver.clone().listen(cx.activity.subscribe()));
 
     let (pulls, sandboxes) = (Followed::default(), Followed::default());
-    setup.spawn(pulls::run(cx.clone(), machine.clone(), pulls.changes()));
+    let events_dropped = Counter::default();
+    setup.spawn(pulls::run(
+        cx.clone(),
+        machine.clone(),
+        pulls.changes(),
+        events_dropped.clone(),
+    ));
     setup.spawn(plugins::run(
         cx.runtime.clone(),
         machine.clone(),
@@ -93,7 +102,11 @@ pub(super) fn start(setup: &mut Setup<'_>) -> Arc<dyn Feature> {
         pulls,
         sandboxes,
     });
-    Arc::new(Tracing { calls, driver })
+    Arc::new(Tracing {
+        calls,
+        driver,
+        events_dropped,
+    })
 }
 
 impl Hook for Tracing {
@@ -117,6 +130,10 @@ impl Feature for Tracing {
 
     fn problem(&self) -> Option<String> {
         self.driver.problem()
+    }
+
+    fn events_dropped(&self) -> u64 {
+        self.events_dropped.get()
     }
 
     fn stopped(&self) -> BoxFuture<'static, ()> {

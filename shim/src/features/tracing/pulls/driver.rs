@@ -3,23 +3,28 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use criscope_report::{Event as PodEvent, NodeApi, post_event};
 use jiff::Timestamp;
-use tokio::sync::{mpsc, watch};
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::watch;
 
 use super::machine::{Action, EVENTS, Event, Machine};
 use super::reader::Reader;
+use crate::features::event_queue::EventQueue;
 use crate::features::setup::Context;
 use crate::features::tracing::event::Event as Traced;
 use crate::features::tracing::followed::{OpenCall, next_change};
 use crate::features::tracing::shared::SharedMachine;
 
-pub async fn run(cx: Context, timelines: Arc<SharedMachine>, open: watch::Receiver<Vec<OpenCall>>) {
-    let (events, queued) = mpsc::channel(EVENTS.burst as usize);
-    // Apart, so that a slow API server holds up no note.
+pub async fn run(
+    cx: Context,
+    timelines: Arc<SharedMachine>,
+    open: watch::Receiver<Vec<OpenCall>>,
+    events_dropped: Counter,
+) {
+    let (events, posting) = EventQueue::new(cx.api, EVENTS.burst as usize, events_dropped);
     tokio::join!(
         follow(Reader::new(cx.runtime), &timelines, open, events),
-        post(queued, &cx.api)
+        posting
     );
 }
 
@@ -27,7 +32,7 @@ async fn follow(
     mut reader: Reader,
     timelines: &SharedMachine,
     mut open: watch::Receiver<Vec<OpenCall>>,
-    events: mpsc::Sender<PodEvent>,
+    events: EventQueue,
 ) {
     let mut machine = Machine::default();
     loop {
@@ -49,20 +54,9 @@ async fn follow(
                     call: call.id,
                     note,
                 })),
-                Action::Post(event) => drop(events.try_send(event)),
+                Action::Post(event) => events.post(event),
+                Action::CountDroppedEvent => events.count_dropped(),
             }
-        }
-    }
-}
-
-async fn post(mut queued: mpsc::Receiver<PodEvent>, api: &NodeApi) {
-    while let Some(event) = queued.recv().await {
-        let posted = match api.session().await {
-            Ok(session) => post_event(&session.client, &session.node, event).await,
-            Err(error) => Err(error),
-        };
-        if let Err(error) = posted {
-            tracing::debug!(%error, "an Event of a pull was not written");
         }
     }
 }

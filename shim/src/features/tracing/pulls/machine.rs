@@ -38,6 +38,8 @@ pub enum Action {
     Look(Vec<OpenCall>),
     Note(OpenCall, Option<String>),
     Post(PodEvent),
+    /// One was over the budget.
+    CountDroppedEvent,
 }
 
 #[derive(Default)]
@@ -105,10 +107,11 @@ impl Machine {
                 pull.note = note.clone();
                 actions.push(Action::Note(pull.call.clone(), note));
             }
-            if let Some(event) = pull.event(now, pace)
-                && self.events.take(EVENTS, now)
-            {
-                actions.push(Action::Post(event));
+            if let Some(event) = pull.event(now, pace) {
+                actions.push(match self.events.take(EVENTS, now) {
+                    true => Action::Post(event),
+                    false => Action::CountDroppedEvent,
+                });
             }
         }
         self.unfinished = look.unfinished;

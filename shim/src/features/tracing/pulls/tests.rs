@@ -22,6 +22,7 @@ struct Node {
     notes: HashMap<String, Option<String>>,
     /// The reason of each, and the second in which it was posted.
     events: Vec<(String, i64)>,
+    events_dropped: usize,
 }
 
 impl Node {
@@ -92,6 +93,7 @@ impl Node {
                 }
                 Action::Note(call, note) => drop(self.notes.insert(call.pod.uid.to_string(), note)),
                 Action::Post(event) => self.events.push((event.reason, self.now.as_second())),
+                Action::CountDroppedEvent => self.events_dropped += 1,
             }
         }
     }
@@ -315,4 +317,21 @@ fn a_manifests_sizes_and_digests_cannot_overflow_or_steer_a_terminal() {
     node.write("\x1b[2J", 1);
     node.wait(40);
     assert!(node.note("web").unwrap().contains("on layer 2J "));
+}
+
+#[test]
+fn events_over_the_nodes_budget_are_counted() {
+    let mut node = Node::default();
+    for number in 0..30 {
+        node.pull(
+            &format!("p{number}"),
+            &format!("app:{number}"),
+            &format!("l{number}"),
+        );
+    }
+    while node.events.is_empty() {
+        node.wait(1);
+    }
+    node.wait(2);
+    assert_eq!((node.events.len(), node.events_dropped), (20, 10));
 }
