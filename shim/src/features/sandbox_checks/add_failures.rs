@@ -106,7 +106,8 @@ impl AddFailures {
         let is_about_network = ["setup network", "pod network", "cni", "plugin type"]
             .iter()
             .any(|words| lowercase.contains(words));
-        if (is_about_network || timed_out) && self.pods.len() < WITNESS_LIMIT {
+        let has_room = self.pods.len() < WITNESS_LIMIT || self.pods.contains_key(&witness);
+        if (is_about_network || timed_out) && has_room {
             self.pods.insert(witness, now);
             self.last_error = error.into();
         }
@@ -161,6 +162,18 @@ mod tests {
             }
         }
         failures.current(NOW)
+    }
+
+    #[test]
+    fn failing_pods_past_the_limit_are_not_counted_and_those_within_it_stay_current() {
+        let mut failures = AddFailures::default();
+        let fail = |failures: &mut AddFailures, pods, now| {
+            (0..pods).for_each(|pod| failures.failed(Witness(format!("{pod}")), "CNI", false, now));
+        };
+        fail(&mut failures, 10_240, NOW);
+        assert_eq!(failures.current(NOW), 1024);
+        fail(&mut failures, 1024, NOW + CURRENT_FOR / 2);
+        assert_eq!(failures.current(NOW + CURRENT_FOR), 1024);
     }
 
     #[test]

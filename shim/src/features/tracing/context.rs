@@ -108,7 +108,7 @@ impl FirstSeen {
     }
 
     fn age(&mut self, pod: &Pod, trace: TraceId, now: Timestamp) -> Duration {
-        if self.0.len() >= REMEMBERED_LIMIT {
+        if self.0.len() >= REMEMBERED_LIMIT && !self.0.contains_key(&trace.to_string()) {
             let oldest = self.0.values().min().copied();
             self.0.retain(|_, seen| Some(*seen) != oldest);
         }
@@ -184,6 +184,39 @@ mod tests {
             2.into()
         );
         assert_eq!(trace(pod(&[]), None), 3.into());
+    }
+
+    /// Whether each of `asked` is still known to be old, after so many traces were seen a millisecond apart.
+    fn are_remembered<const N: usize>(count: i64, asked: [i64; N]) -> [bool; N] {
+        let (pod, mut seen) = (pod(&[]), FirstSeen::default());
+        let mut age = |trace: i64, millisecond| {
+            let now = Timestamp::from_millisecond(millisecond).unwrap();
+            seen.age(&pod, (trace as u128).into(), now)
+        };
+        (0..count).for_each(|trace| _ = age(trace, trace));
+        asked.map(|trace| !age(trace, count).is_zero())
+    }
+
+    #[test]
+    fn the_oldest_trace_is_forgotten_only_to_make_room_for_a_new_one() {
+        assert_eq!(are_remembered(4096, [0, 1, 0]), [true; 3]);
+        assert_eq!(are_remembered(4097, [1, 0]), [true, false]);
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn in_full_of_ten_times_as_many_traces_the_newest_are_remembered() {
+        assert_eq!(are_remembered(40_960, [36_864, 36_863]), [true, false]);
+    }
+
+    #[test]
+    fn a_tracestate_past_its_limit_is_left_out() {
+        for (length, kept) in [(512, Some(512)), (5120, None)] {
+            let (parent, state) = (parent(1).to_string(), "x".repeat(length));
+            let pod = pod(&[(TRACEPARENT, &parent), (TRACESTATE, &state)]);
+            let context = FirstSeen::default().choose(&pod, None, &POLICY, Timestamp::UNIX_EPOCH);
+            assert_eq!(context.state.map(|state| state.len()), kept);
+        }
     }
 
     #[test]
