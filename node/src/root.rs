@@ -7,6 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 const LINK_LIMIT: usize = 40;
+/// For a path with too many links: nothing can be opened or made here. The kernel would follow the next link out of an image.
+const NOWHERE: &str = "/dev/null/too-many-links";
 const TEXT_LIMIT: u64 = 4 << 20;
 
 pub struct Root {
@@ -28,10 +30,15 @@ impl Root {
 
     /// Where a node's `path` is for us. An image's absolute links are followed inside the image, never out of it.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.dir.join(self.resolve(path.as_ref(), &mut 0))
+        match self.resolve(path.as_ref(), &mut 0) {
+            Some(resolved) => self.dir.join(resolved),
+            None if self.live => self.dir.join(path),
+            None => NOWHERE.into(),
+        }
     }
 
-    fn resolve(&self, path: &Path, links: &mut usize) -> PathBuf {
+    /// `None` if it takes too many links.
+    fn resolve(&self, path: &Path, links: &mut usize) -> Option<PathBuf> {
         let mut resolved = PathBuf::new();
         for component in path.components() {
             match component {
@@ -40,14 +47,15 @@ impl Root {
                 {
                     Ok(target) if *links < LINK_LIMIT => {
                         *links += 1;
-                        resolved = self.resolve(&resolved.join(target), links);
+                        resolved = self.resolve(&resolved.join(target), links)?;
                     }
-                    _ => resolved.push(name),
+                    Ok(_) => return None,
+                    Err(_) => resolved.push(name),
                 },
                 _ => {}
             }
         }
-        resolved
+        Some(resolved)
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
@@ -118,5 +126,23 @@ fn a_file_past_the_limit_is_an_error_and_a_circle_of_links_ends() {
         assert_eq!(root.read_text("/file").is_ok(), is_read, "{size}");
     }
     std::os::unix::fs::symlink("circle", dir.path().join("circle")).unwrap();
-    assert_eq!(root.path("/circle"), dir.path().join("circle"));
+    assert!(root.read_text("/circle").is_err());
+}
+
+#[test]
+fn a_link_past_the_limit_is_not_followed_in_the_image_or_out_of_it() {
+    let (image, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let root = Root::new(Some(image.path().into())).unwrap();
+    let inside = root.path(outside.path());
+    fs::create_dir_all(&inside).unwrap();
+    fs::write(inside.join("0"), "the image's").unwrap();
+    fs::write(outside.path().join("0"), "the host's").unwrap();
+    let link = |number: usize| outside.path().join(number.to_string());
+    for number in 1..=400 {
+        std::os::unix::fs::symlink(link(number - 1), inside.join(number.to_string())).unwrap();
+    }
+    assert_eq!(root.read_text(link(40)).unwrap().unwrap(), "the image's");
+    for links in [41, 400] {
+        assert!(root.read_text(link(links)).is_err(), "{links}");
+    }
 }
