@@ -2,4 +2,4 @@
 
 pub use crate::netlink::fuzz::netlink;
 pub use crate::packets::fuzz::answers;
-pub use crate::why::fuzz::{iptables_save, packet, resolver, trace};
+pub use crate::why::fuzz::{dns, iptables_save, packet, resolver, trace};

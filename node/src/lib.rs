@@ -3,6 +3,8 @@
 //! What differs between platforms is in `platforms/`. What differs between runtimes is in [`criscope_shim::runtimes`],
 //! since the shim needs that too.
 
+#[doc(hidden)]
+pub mod fuzz;
 pub mod install;
 mod kubelet_flags;
 pub mod leases;

@@ -1,5 +1,7 @@
 //! Reads a service's command line from its unit files, as systemd would, and quotes words for ours.
 
+pub mod fuzz;
+
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 

@@ -11,6 +11,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 pub use on_host::enter_host;
+#[doc(hidden)]
+pub use turns::fuzz::turns as fuzz_turns;
 pub use turns::{Config, Goal, SKIPPED};
 
 /// Returns once the pod is told to go, though never in the middle of its turn.

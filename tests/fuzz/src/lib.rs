@@ -30,6 +30,7 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("nftrace", why::trace),
     ("iptables", criscope_net::fuzz::iptables_save),
     ("resolver", criscope_net::fuzz::resolver),
+    ("dns", criscope_net::fuzz::dns),
     ("why", why::messages),
     ("process", node::process),
     ("mounts", criscope_shim::fuzz::mounts),
@@ -37,6 +38,8 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("crio", criscope_shim::fuzz::crio_config),
     ("pod", node::pod),
     ("yaml", node::yaml),
+    ("unit", criscope_node::fuzz::unit),
+    ("turns", criscope_node::fuzz::turns),
 ];
 
 /// A cache file or a plugin's output. A second line takes the place of `@`, in base64, as a configuration is stored.

@@ -1,5 +1,7 @@
 //! The fuzzer's way in.
 
+use std::net::IpAddr;
+
 use resolv_conf::Config;
 use simple_dns::TYPE;
 
@@ -52,4 +54,14 @@ pub fn resolver(bytes: &[u8]) {
     for name in names {
         let _ = resolve::query(&name, TYPE::A);
     }
+}
+
+/// A DNS server's answer. Any address that is found was in it.
+pub fn dns(datagram: &[u8]) {
+    let octets = match resolve::read_answer(datagram) {
+        Some(Ok(IpAddr::V4(ip))) => ip.octets().to_vec(),
+        Some(Ok(IpAddr::V6(ip))) => ip.octets().to_vec(),
+        _ => return,
+    };
+    assert!(datagram.windows(octets.len()).any(|it| it == octets));
 }

@@ -122,7 +122,12 @@ fn ask(server: SocketAddr, query: &[u8]) -> Option<Result<IpAddr, RCODE>> {
     socket.send(query).ok()?;
     let mut bytes = [0; 4096];
     let length = socket.recv(&mut bytes).ok()?;
-    let reply = Packet::parse(&bytes[..length]).ok()?;
+    read_answer(&bytes[..length])
+}
+
+/// Its first address, or else its code. `None` if it is not DNS.
+pub(super) fn read_answer(datagram: &[u8]) -> Option<Result<IpAddr, RCODE>> {
+    let reply = Packet::parse(datagram).ok()?;
     let address = reply.answers.iter().find_map(|answer| match &answer.rdata {
         RData::A(a) => Some(IpAddr::from(Ipv4Addr::from(a.address))),
         RData::AAAA(aaaa) => Some(Ipv6Addr::from(aaaa.address).into()),

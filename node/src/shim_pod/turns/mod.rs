@@ -3,6 +3,7 @@
 mod commands;
 mod config;
 mod driver;
+pub mod fuzz;
 mod ledger;
 mod machine;
 mod member;
