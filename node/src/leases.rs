@@ -158,6 +158,27 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "slow"]
+    fn in_full_leases_past_the_limit_are_not_read() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path();
+        fs::create_dir(root.join("net.d")).unwrap();
+        fs::write(root.join("net.d/10-pods.conf"), r#"{"name": "pods"}"#).unwrap();
+        let name = |number: u32| format!("usual/pods/{}", std::net::Ipv4Addr::from(number));
+        for numbers in [0..65_536, 65_536..655_360] {
+            // Links save the disk. A file can have only so many.
+            for number in numbers {
+                let first = root.join(name(number - number % 4096));
+                match number % 4096 {
+                    0 => lease(root, &name(number), "gone", 900),
+                    _ => fs::hard_link(first, root.join(name(number))).unwrap(),
+                }
+            }
+            assert_eq!(found(root).len(), 65_536);
+        }
+    }
+
+    #[test]
     fn the_configured_network_counts_though_every_lease_of_it_has_leaked() {
         let root = tempfile::tempdir().unwrap();
         let root = root.path();

@@ -33,12 +33,15 @@ const FILES: [(&str, &[&str]); 12] = [
 pub async fn read() -> BTreeMap<String, String> {
     let mut files = BTreeMap::new();
     for (name, command) in FILES {
-        let printed = tokio::time::timeout(TIME_LIMIT, printed_by(command)).await;
-        let printed = printed.unwrap_or_else(|late| Err(late.into()));
-        let text = printed.unwrap_or_else(|error| format!("{} failed: {error}\n", command[0]));
-        files.insert(name.into(), text);
+        files.insert(name.into(), file_of(command).await);
     }
     files
+}
+
+async fn file_of(command: &[&str]) -> String {
+    let printed = tokio::time::timeout(TIME_LIMIT, printed_by(command)).await;
+    let printed = printed.unwrap_or_else(|late| Err(late.into()));
+    printed.unwrap_or_else(|error| format!("{} failed: {error}\n", command[0]))
 }
 
 async fn printed_by(command: &[&str]) -> Result<String> {
@@ -51,11 +54,13 @@ async fn printed_by(command: &[&str]) -> Result<String> {
         .spawn()?;
     let mut bytes = Vec::new();
     if let Some(stdout) = child.stdout.take() {
-        stdout.take(SIZE_LIMIT).read_to_end(&mut bytes).await?;
+        stdout.take(SIZE_LIMIT + 1).read_to_end(&mut bytes).await?;
     }
+    let is_cut = bytes.len() as u64 > SIZE_LIMIT;
+    bytes.truncate(SIZE_LIMIT as usize);
     let mut text = String::from_utf8_lossy(&bytes).into_owned();
     let status = child.wait().await?;
-    if bytes.len() as u64 == SIZE_LIMIT {
+    if is_cut {
         text += "\n(cut at 8 MiB)\n";
     } else if !status.success() {
         text += &format!("({} ended with {status})\n", command[0]);
@@ -68,4 +73,19 @@ async fn output_that_has_no_end_is_cut() {
     let text = printed_by(&["yes"]).await.unwrap();
     let kept = text.strip_suffix("\n(cut at 8 MiB)\n").unwrap();
     assert_eq!(kept.len() as u64, SIZE_LIMIT);
+}
+
+#[tokio::test]
+async fn output_of_just_the_limit_is_whole() {
+    let text = printed_by(&["head", "-c", "8M", "/dev/zero"])
+        .await
+        .unwrap();
+    assert_eq!(text.len(), 8 << 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_that_hangs_is_given_up() {
+    let began = tokio::time::Instant::now();
+    assert!(file_of(&["sleep", "200"]).await.starts_with("sleep failed"));
+    assert_eq!(began.elapsed().as_secs(), 20);
 }

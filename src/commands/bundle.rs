@@ -105,6 +105,14 @@ fn in_trouble(report: Option<Report>) -> Vec<String> {
         .collect()
 }
 
+fn to_trace(check: CheckReport) -> impl Iterator<Item = PodName> {
+    let sandboxes = check.sandboxes.into_iter().take(TRACE_LIMIT);
+    sandboxes.map(|it| PodName {
+        namespace: it.namespace,
+        name: it.name,
+    })
+}
+
 impl Bundle {
     async fn add_report(&mut self, place: &Place) -> Option<Report> {
         let read = async {
@@ -138,13 +146,7 @@ impl Bundle {
         // With no shim there are no traces.
         let Some(status) = status else { return };
         self.add_json(format!("{dir}/status.json"), &status);
-        let sandboxes = check.into_iter().flat_map(|check| check.sandboxes);
-        let pods = sandboxes.map(|it| PodName {
-            namespace: it.namespace,
-            name: it.name,
-        });
-        let asked = pods
-            .take(TRACE_LIMIT)
+        let asked = to_trace(check.unwrap_or_default())
             .map(async |pod| (pod.clone(), node.trace(pod).await));
         let traces: Vec<_> = stream::iter(asked).buffered(TRACES_AT_ONCE).collect().await;
         for (pod, trace) in traces {
@@ -236,5 +238,21 @@ impl Node<'_> {
             )?),
             Self::There(fleet, node) => fleet.call(node, &Request::Trace(pod)).await,
         }
+    }
+}
+
+#[test]
+fn nodes_and_traces_past_their_limits_are_left_out_and_a_faulty_node_is_not() {
+    use serde_json::{from_value, json};
+
+    for times in [1, 10] {
+        let mut nodes = vec![json!({"name": "a", "verdict": "affected"}); 5 * times - 1];
+        nodes.push(json!({"name": "f", "verdict": "faulty"}));
+        let report = from_value(json!({"nodes": nodes})).unwrap();
+        assert_eq!(in_trouble(report), ["f", "a", "a", "a", "a"]);
+
+        let sandbox = json!({"id": "s", "namespace": "shop", "name": "web", "verdict": "healthy", "reasons": []});
+        let check = from_value(json!({"sandboxes": vec![sandbox; 256 * times]})).unwrap();
+        assert_eq!(to_trace(check).count(), 256);
     }
 }

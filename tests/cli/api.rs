@@ -18,7 +18,17 @@ pub async fn serve(
     route(dir, move |_| answer(turns.next().unwrap())).await
 }
 
-/// The same, by each request's method and target, such as `GET /api/v1/nodes?&limit=500`.
+/// The URL in a kubeconfig from here.
+pub fn url(kubeconfig: &Path) -> String {
+    let read: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(kubeconfig).unwrap()).unwrap();
+    read["clusters"][0]["cluster"]["server"]
+        .as_str()
+        .unwrap()
+        .into()
+}
+
+/// The same as [`serve`], by each request's method and target, such as `GET /api/v1/nodes?&limit=500`.
 pub async fn route(
     dir: &Path,
     mut answer: impl FnMut(&str) -> (u16, String) + Send + 'static,
@@ -54,6 +64,9 @@ pub async fn route(
                     format!("HTTP/1.1 {code} X\r\nconnection: close\r\n\r\n{body}").as_bytes(),
                 )
                 .await;
+            // To close with some of the request unread would reset the connection.
+            let _ = stream.shutdown().await;
+            tokio::spawn(async move { tokio::io::copy(&mut stream, &mut tokio::io::sink()).await });
         }
     });
     file

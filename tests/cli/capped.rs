@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use criscope_proto::cri::Method;
+
 use crate::support::*;
 
 /// `ulimit` sets the hard limits too, so the shim cannot raise them.
@@ -44,4 +46,34 @@ pub async fn assert_serves(node: &Node, runtime: &mut Runtime) {
         "{status}"
     );
     eprintln!("peak memory: {} MiB", node.peak_memory() >> 20);
+}
+
+/// Sends a hundred at a time. `answer` gets each with its number.
+pub async fn call_often(
+    (client, runtime): (&Client, &mut Runtime),
+    method: Method,
+    count: usize,
+    request: impl Fn(usize) -> Vec<u8>,
+    answer: impl Fn(Received, usize),
+) {
+    for first in (0..count).step_by(100) {
+        let (numbers, mut calls) = (first..count.min(first + 100), Vec::new());
+        for number in numbers.clone() {
+            calls.push(client.send(method.path(), &request(number)).await);
+        }
+        for number in numbers {
+            answer(runtime.next().await, number);
+        }
+        for call in calls {
+            assert_ne!(finish(call).await.code(), "14", "the relay failed a call");
+        }
+    }
+}
+
+/// Where each of its open files leads.
+pub fn open_files(node: &Node) -> Vec<String> {
+    let dir = format!("/proc/{}/fd", node.shim.as_ref().unwrap().id());
+    let links = std::fs::read_dir(dir).unwrap().flatten();
+    let targets = links.filter_map(|link| std::fs::read_link(link.path()).ok());
+    Vec::from_iter(targets.map(|target| target.display().to_string()))
 }

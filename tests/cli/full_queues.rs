@@ -6,30 +6,8 @@ use criscope_proto::frames::frame;
 use criscope_shim::admin::AdminClient;
 use prost::Message;
 
-use crate::capped::{self, assert_serves};
+use crate::capped::{self, assert_serves, call_often};
 use crate::support::*;
-
-/// Sends a hundred at a time. `answer` gets each with its number.
-async fn call_often(
-    (client, runtime): (&Client, &mut Runtime),
-    method: Method,
-    count: usize,
-    request: impl Fn(usize) -> Vec<u8>,
-    answer: impl Fn(Received, usize),
-) {
-    for first in (0..count).step_by(100) {
-        let (numbers, mut calls) = (first..count.min(first + 100), Vec::new());
-        for number in numbers.clone() {
-            calls.push(client.send(method.path(), &request(number)).await);
-        }
-        for number in numbers {
-            answer(runtime.next().await, number);
-        }
-        for call in calls {
-            assert_ne!(finish(call).await.code(), "14", "the relay failed a call");
-        }
-    }
-}
 
 #[tokio::test]
 async fn a_long_reply_to_status_reaches_kubelet_whole_and_its_reason_is_cut() {

@@ -133,3 +133,20 @@ async fn the_page_draws_four_nodes_and_five_thousand_in_light_and_dark_and_html_
         assert!(dom.contains("<td class=\"word failing\">failing</td>") && light != dark);
     }
 }
+
+#[tokio::test]
+#[ignore = "slow, and needs Chromium"]
+async fn in_full_a_list_shows_twenty_rows_and_counts_the_rest() {
+    let mut report = report(4, "");
+    let rows = |count, row: Value| Value::from(vec![row; count]);
+    report["leftOut"] = rows(200, json!({"name": "fargate-1", "standing": "excused"}));
+    report["failingServices"] = rows(20, json!({"name": "service/a/b"}));
+    let (dom, _) = render(report, "127.0.0.1:19758").await;
+    let counts = [
+        "fargate-1",
+        "service/a/b",
+        "The JSON has 180 more.",
+        " more.<",
+    ];
+    assert_eq!(counts.map(|text| dom.matches(text).count()), [20, 20, 1, 1]);
+}

@@ -7,13 +7,14 @@ use criscope_probes::control::{self, Keys, Role};
 use criscope_probes::{CONTROL_PORT, PROBE_PORT};
 use criscope_proto::probes::DirectPaths;
 use criscope_proto::probes::control::{
-    Addresses, Assignment, Check, Failure, Peer, Probe, Results, ToAgent,
+    Addresses, Assignment, Check, Failure, FromCanary, Peer, Probe, Results, ToAgent, ToCanary,
 };
 use criscope_proto::probes::packet::{Request, SIZE, SIZE_LIMIT};
+use futures_util::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
-use crate::support::{criscope, wait_for};
+use crate::support::{PATIENCE, criscope, wait_for};
 
 struct Running(
     Vec<Child>,
@@ -211,4 +212,79 @@ async fn an_agent_carries_its_canarys_probes_and_goes_on_without_a_coordinator()
         metric(agent, r#"failures_total{path="pod-to-node"#).await,
         0.0
     );
+}
+
+#[tokio::test]
+async fn a_packet_of_the_largest_size_is_read_and_the_largest_datagram_is_not() {
+    let (_running, _, _, agent) = start(73).await;
+    let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+    let forged = Request {
+        nonce: 1,
+        tag: [0; 32],
+    };
+    for (size, reason) in [(SIZE_LIMIT, "unauthenticated"), (65_507, "oversized")] {
+        socket
+            .send_to(&forged.encode(size), (agent, PROBE_PORT))
+            .await
+            .unwrap();
+        let series = format!(r#"prober="agent",port="probe",reason="{reason}""#);
+        wait_for(&series, async || {
+            (metric(agent, &series).await == 1.0).then_some(())
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn in_full_idle_strangers_on_both_ports_are_closed_and_keep_no_coordinator_out() {
+    crate::starving::take_all_files();
+    let (running, keys, _, agent) = start(74).await;
+    let mut idle = Vec::new();
+    for port in [PROBE_PORT, CONTROL_PORT].repeat(1280) {
+        idle.push(TcpStream::connect((agent, port)).await.unwrap());
+    }
+    lead(&keys, Role::Coordinator, agent, 1).await.unwrap();
+    let files = std::fs::read_dir(format!("/proc/{}/fd", running.0[0].id()));
+    assert!(files.unwrap().count() < 2 * 128 + 32);
+    for oldest in &mut idle[..2] {
+        assert_eq!(oldest.read(&mut [0]).await.unwrap(), 0);
+    }
+}
+
+#[tokio::test]
+async fn a_canary_runs_64_probes_at_once_and_gets_to_all_the_others() {
+    let (_running, keys, own, _) = start(75).await;
+    let canary = (own.pod.0.unwrap(), CONTROL_PORT).into();
+    let connector = keys.connector(Role::Agent, Role::Canary).unwrap();
+    let dial = async || control::dial(&connector, canary, Role::Canary).await.ok();
+    let mut link = wait_for("the canary", dial).await;
+    let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", server.local_addr().unwrap());
+    for id in 0..640 {
+        let probe = Probe::Http { url: url.clone() };
+        control::send(&mut link, &ToCanary { id, probe })
+            .await
+            .unwrap();
+    }
+    let mut open = std::collections::VecDeque::new();
+    for ended in 0..640 {
+        while open.len() < 64.min(640 - ended) {
+            let accepted = tokio::time::timeout(PATIENCE, server.accept()).await;
+            open.push_back(accepted.unwrap().unwrap());
+        }
+        // Its first sign of life comes once it has begun all that it will.
+        if ended == 0 {
+            let first: FromCanary = control::receive(&mut link).await.unwrap();
+            assert!(first.outcome.is_some() || server.accept().now_or_never().is_none());
+        }
+        open.pop_front();
+        wait_for("an outcome", async || {
+            control::receive::<FromCanary>(&mut link)
+                .await
+                .unwrap()
+                .outcome
+        })
+        .await;
+    }
 }

@@ -3,9 +3,10 @@
 use std::process::Stdio;
 
 use bytes::Bytes;
-use criscope_proto::cri::{Method, WITHHELD};
+use criscope_proto::cri::{Method, WITHHELD, keys};
 use criscope_proto::frames::frame;
 use criscope_proto::wire::{delimited, set_varint};
+use criscope_shim::pods::specs::PodSpec;
 use futures_util::future::join_all;
 use h2::client::ResponseFuture;
 use http::HeaderMap;
@@ -117,7 +118,7 @@ impl Tap {
 async fn the_output_of_many_execs_is_streamed_and_the_exit_code_is_read_at_any_size() {
     let (node, mut runtime, client) = capped().await;
     let container = pod_with_a_container(&mut runtime, &client).await;
-    for (count, size, code) in [(10, 15 * MIB, 3), (1, 160 * MIB, 4)] {
+    for (count, size, code) in [(40, 15 * MIB, 3), (1, 160 * MIB, 4)] {
         let output = [
             delimited(1, &vec![7; size]),
             set_varint(b"", 3, code).unwrap(),
@@ -399,4 +400,32 @@ async fn the_shims_own_time_is_told_for_each_call_and_each_pods_start() {
             .await
             .contains("criscope_pod_start_shim_seconds_count 1\n")
     );
+}
+
+#[tokio::test]
+async fn a_containers_and_an_images_name_are_cut_in_a_span() {
+    let (node, mut runtime, client) = capped().await;
+    runtime.run_pod(&client, "web", "uid", &[]).await;
+    for (letter, length) in [("ä", 512), ("ö", 5120)] {
+        let name = id(&letter.repeat(length));
+        let config = [delimited(1, &name), delimited(2, &name)].concat();
+        let create = frame(&[id("web"), delimited(2, &config)].concat());
+        let (peers, created) = ((&mut runtime, &client), frame(&id(letter)));
+        exchange(peers, 1, Method::CreateContainer, [&create, &created]).await;
+    }
+    let trace = node.run("trace shop/web -o json").await.stdout;
+    for kept in ["ä".repeat(512) + "\"", "ö".repeat(511) + "…\""] {
+        assert!(trace.contains(&kept), "{trace}");
+    }
+    assert!(!trace.contains(&"ö".repeat(512)));
+}
+
+#[test]
+fn an_annotations_value_is_cut() {
+    for length in [1024, 10_240] {
+        let annotations = serde_json::json!({keys::TRACESTATE: "x".repeat(length)});
+        let pod = serde_json::json!({"metadata": {"annotations": annotations}, "spec": {}});
+        let spec = PodSpec::from_json(&pod).unwrap();
+        assert_eq!(spec.pod.annotations[0].value.len(), 1024);
+    }
 }

@@ -15,10 +15,14 @@ use crate::capped::{self, assert_serves};
 use crate::support::*;
 
 /// The tests hold more connections than the shim may have files.
-async fn shim() -> (Node, Runtime) {
+pub fn take_all_files() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let current = maximum;
     setrlimit(Resource::Nofile, Rlimit { current, maximum }).unwrap();
+}
+
+async fn shim() -> (Node, Runtime) {
+    take_all_files();
     let (mut node, runtime) = capped::node();
     capped::start(&mut node).await;
     (node, runtime)
@@ -29,7 +33,7 @@ fn of_process(node: &Node, file: &str) -> String {
 }
 
 fn open_files(node: &Node) -> usize {
-    fs::read_dir(of_process(node, "fd")).unwrap().count()
+    capped::open_files(node).len()
 }
 
 async fn idle_admin_clients(node: &Node, count: usize) -> Vec<UnixStream> {
@@ -82,6 +86,28 @@ async fn taps_past_their_limit_are_refused_until_one_ends() {
     assert_eq!(node.run("trace shop/web").await.code, 0);
     taps.pop();
     wait_for("a free seat", async || tap(&node).await.ok()).await;
+}
+
+#[tokio::test]
+async fn calls_past_the_limit_of_one_admin_connection_wait_for_their_turn() {
+    let (node, _runtime) = shim().await;
+    let client = Client::connect(&node.path("admin.sock")).await;
+    // With its answer, the client has learnt the limit.
+    finish(client.send("/none", b"").await).await;
+    let mut taps = Vec::new();
+    for _ in 0..20 {
+        taps.push(client.send(admin::TAP.path, br#"{"all": true}"#).await);
+    }
+    let mut answered = std::collections::VecDeque::new();
+    for tap in taps {
+        let reply = tokio::time::timeout(PATIENCE, tap).await.unwrap().unwrap();
+        assert!(!reply.headers().contains_key("grpc-status"));
+        answered.push_back(reply);
+        if answered.len() == 2 {
+            assert_eq!(node.feature("tap").await["detail"], "2 reading");
+            answered.pop_front();
+        }
+    }
 }
 
 #[tokio::test]

@@ -80,7 +80,7 @@ impl Socket {
         let is_list = flags & NLM_F_DUMP != 0;
         let is_kept = |message: &&[u8]| is_control(message) || wanted(&message[HEADER..]);
         let mut answers = Vec::new();
-        while answers.len() < ANSWER_LIMIT {
+        while answers.len() <= ANSWER_LIMIT {
             let (datagram, _) = self.0.recv_from_full()?;
             for message in messages(&datagram).filter(is_kept) {
                 match parse(message)? {

@@ -62,17 +62,17 @@ impl Changes {
 #[test]
 fn the_record_keeps_the_newest_changes_and_forgets_old_ones() {
     let (changes, start) = (Changes::default(), Instant::now());
-    for second in 0..600 {
+    for second in 0..5120 {
         let news = News {
             subject: Subject::Rule,
             words: second.to_string(),
         };
         changes.record(start + Duration::from_secs(second), news);
     }
-    let recent = changes.recent(start + Duration::from_secs(600));
+    let recent = changes.recent(start + Duration::from_secs(5120));
     assert_eq!(
         (recent.len(), &*recent[0].words, recent[0].seconds_ago),
-        (LIMIT, "88", 512)
+        (LIMIT, "4608", 512)
     );
-    assert_eq!(changes.recent(start + Duration::from_secs(1199)).len(), 1);
+    assert_eq!(changes.recent(start + Duration::from_secs(5719)).len(), 1);
 }

@@ -1,5 +1,8 @@
 //! The rounds of one run: watch, send, and ask what was seen, until the whole way was watched.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};

@@ -1,5 +1,8 @@
 //! Answers remote commands, on loopback and only for root: the runtime makes a port-forward's connection, and it is root.
 
+#[cfg(test)]
+mod tests;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Stdio;
 use std::time::Duration;
@@ -13,6 +16,7 @@ use tokio::io::{
     self, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
 };
 use tokio::net::{TcpListener, TcpStream};
+use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -28,8 +32,27 @@ pub async fn listen() -> Result<TcpListener> {
         .with_context(|| format!("cannot listen on 127.0.0.1:{PORT}"))
 }
 
+/// Who may ask, and what runs their commands.
+#[derive(Clone)]
+struct Host {
+    user: u32,
+    command: fn(&[&str]) -> Command,
+    /// The chart's.
+    namespace: String,
+}
+
 /// `namespace` is the chart's.
 pub async fn serve(listener: TcpListener, namespace: String, state: watch::Receiver<State>) {
+    let host = Host {
+        user: 0,
+        command: |arguments| on_host(arguments.iter().copied()),
+        namespace,
+    };
+    serve_on(host, listener, state).await
+}
+
+async fn serve_on(host: Host, listener: TcpListener, state: watch::Receiver<State>) {
+    let port = listener.local_addr().map_or(PORT, |address| address.port());
     let mut connections = JoinSet::new();
     loop {
         let Ok((mut stream, from)) = listener.accept().await else {
@@ -38,21 +61,21 @@ pub async fn serve(listener: TcpListener, namespace: String, state: watch::Recei
         };
         while connections.try_join_next().is_some() {}
         let table = std::fs::read_to_string("/proc/net/tcp").unwrap_or_default();
-        if owner(&table, from) != Some(0) {
+        if owner(&table, from, port) != Some(host.user) {
             continue;
         }
         let (state, busy) = (state.borrow().to_string(), connections.len() >= AT_ONCE);
-        let namespace = namespace.clone();
+        let host = host.clone();
         connections.spawn(async move {
-            if let Err(error) = answer(&mut stream, &namespace, state, busy).await {
+            if let Err(error) = answer(&mut stream, &host, state, busy).await {
                 let _ = send(&mut stream, Err(format!("{error:#}"))).await;
             }
         });
     }
 }
 
-/// The user whose socket is connected to our port from `client`. One that has been closed has no owner.
-fn owner(table: &str, client: SocketAddr) -> Option<u32> {
+/// The user whose socket is connected to our `port` from `client`. One that has been closed has no owner.
+fn owner(table: &str, client: SocketAddr, port: u16) -> Option<u32> {
     let SocketAddr::V4(client) = client else {
         return None;
     };
@@ -60,7 +83,7 @@ fn owner(table: &str, client: SocketAddr) -> Option<u32> {
         |ip: Ipv4Addr, port: u16| format!("{:08X}:{port:04X}", u32::from_ne_bytes(ip.octets()));
     let ends = [
         hex(*client.ip(), client.port()),
-        hex(Ipv4Addr::LOCALHOST, PORT),
+        hex(Ipv4Addr::LOCALHOST, port),
         "01".into(),
     ];
     table.lines().find_map(|line| {
@@ -75,16 +98,22 @@ async fn send(stream: &mut (impl AsyncWrite + Unpin), reply: Reply<Value>) -> Re
         .await?)
 }
 
-async fn answer(stream: &mut TcpStream, namespace: &str, state: String, busy: bool) -> Result<()> {
+async fn answer(stream: &mut TcpStream, host: &Host, state: String, busy: bool) -> Result<()> {
     stream.set_nodelay(true)?;
     let ((reader, mut writer), mut line) = (stream.split(), String::new());
     let mut reader = BufReader::new(reader.take(DIAGNOSIS_LIMIT));
     tokio::time::timeout(REQUEST_TIME, reader.read_line(&mut line)).await??;
     ensure!(!busy, "{AT_ONCE} commands are running there already");
+    let is_whole = line.ends_with('\n') || reader.get_ref().limit() > 0;
+    ensure!(
+        is_whole,
+        "the request is over {} KiB",
+        DIAGNOSIS_LIMIT >> 10
+    );
     let (arguments, is_stream) = match serde_json::from_str(&line) {
         Ok(Diagnosis::Follow(request)) => {
             reader.get_mut().set_limit(ERRANDS_LIMIT);
-            return follow(&request, namespace, reader, writer).await;
+            return follow(&request, host, reader, writer).await;
         }
         Ok(Diagnosis::NetworkState) => (vec!["network-state".into()], false),
         Err(_) => {
@@ -97,7 +126,7 @@ async fn answer(stream: &mut TcpStream, namespace: &str, state: String, busy: bo
             (arguments, matches!(request, Request::Tap(_)))
         }
     };
-    let mut child = on_host(arguments.iter().map(String::as_str))
+    let mut child = (host.command)(&Vec::from_iter(arguments.iter().map(String::as_str)))
         .kill_on_drop(true)
         .spawn()?;
     let relay = async {
@@ -138,11 +167,11 @@ fn arguments(request: &Request) -> Option<Vec<String>> {
 /// Passes a run's errands to a process on the host, and its replies back. Its end undoes the run.
 async fn follow(
     request: &Follow,
-    namespace: &str,
+    host: &Host,
     errands: impl AsyncRead + Unpin,
     mut user: impl AsyncWrite + Unpin,
 ) -> Result<()> {
-    let mut command = on_host(["follow", "--chart-namespace", namespace]);
+    let mut command = (host.command)(&["follow", "--chart-namespace", &host.namespace]);
     let mut child = command.stdin(Stdio::piped()).kill_on_drop(true).spawn()?;
     let pipes = child.stdin.take().zip(child.stdout.take());
     let (mut stdin, mut stdout) = pipes.context("the process has no pipes")?;
@@ -158,21 +187,4 @@ async fn follow(
     let output = child.wait_with_output().await?;
     ensure!(output.status.success(), "{}", complaint(&output.stderr));
     Ok(())
-}
-
-#[test]
-fn a_connections_owner_is_that_of_its_client_end_while_it_is_open() {
-    let ip = format!("{:08X}", u32::from_ne_bytes([127, 0, 0, 1]));
-    let row = |from: u16, to: u16, state, uid| {
-        format!("0: {ip}:{from:04X} {ip}:{to:04X} {state} 0:0 0:0 0 {uid} 0 1\n")
-    };
-    let table = [
-        row(PORT, 40000, "01", 0),
-        row(40000, PORT, "01", 1000),
-        row(40001, PORT, "01", 0),
-        row(40002, PORT, "06", 0),
-    ];
-    let owners =
-        [40000, 40001, 40002].map(|port| owner(&table.concat(), ([127, 0, 0, 1], port).into()));
-    assert_eq!(owners, [Some(1000), Some(0), None]);
 }

@@ -10,13 +10,23 @@ use criscope_report::{NodeApi, bounded};
 use criscope_shim::config::Config;
 use criscope_shim::runtime::RuntimeClient;
 use serde::Serialize;
-use tokio::io::{AsyncBufReadExt, BufReader, stdin};
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader, stdin};
 
 use super::run::Run;
 
 /// `namespace` is the chart's. The gateway bounds the input.
 pub async fn serve(config: &Config, runtime: RuntimeClient, namespace: &str) -> Result<()> {
-    let mut lines = BufReader::new(stdin()).lines();
+    let ended = carry_out(config, runtime, namespace, stdin()).await;
+    ended.or_else(|error| send::<()>(Err(format!("{error:#}"))))
+}
+
+async fn carry_out(
+    config: &Config,
+    runtime: RuntimeClient,
+    namespace: &str,
+    input: impl AsyncRead + Unpin,
+) -> Result<()> {
+    let mut lines = BufReader::new(input).lines();
     let work = async {
         let first = lines.next_line().await?.unwrap_or_default();
         // The parser's message could quote the token.
@@ -34,8 +44,7 @@ pub async fn serve(config: &Config, runtime: RuntimeClient, namespace: &str) -> 
         Ok(())
     };
     let ended = tokio::time::timeout(RUN_LIMIT, work).await;
-    let ended = ended.context("the run took too long").and_then(|it| it);
-    ended.or_else(|error| send::<()>(Err(format!("{error:#}"))))
+    ended.context("the run took too long")?
 }
 
 fn send<T: Serialize>(reply: Reply<T>) -> Result<()> {
@@ -72,4 +81,14 @@ async fn authorise(config: &Config, namespace: &str, token: String) -> Result<()
         "following a packet takes the Role {WHY}"
     );
     Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_whose_user_says_nothing_ends_after_a_minute() {
+    let (dir, (_user, input)) = (tempfile::tempdir().unwrap(), tokio::io::duplex(1));
+    let runtime = RuntimeClient::new(&dir.path().join("runtime.sock"));
+    let began = tokio::time::Instant::now();
+    let ended = carry_out(&Config::default(), runtime, "criscope", input).await;
+    assert_eq!(ended.unwrap_err().to_string(), "the run took too long");
+    assert_eq!(began.elapsed().as_secs(), 60);
 }

@@ -1,5 +1,8 @@
 //! The leader's connection to each agent, each in a task of its own.
 
+#[cfg(test)]
+mod limits_tests;
+
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::net::IpAddr;

@@ -1,5 +1,8 @@
 //! The agent's link to its canary. It stays on the node, so it outlasts a lost route.
 
+#[cfg(test)]
+mod limits_tests;
+
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 mod clusters;
 mod coordinator;
 mod leaders;
+mod limits;
 mod released;
 mod server;
 mod speed;

@@ -246,3 +246,33 @@ fn titled<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String; N
         table([head.map(String::from)].into_iter().chain(rows))
     }
 }
+
+#[test]
+fn rows_past_the_limit_are_counted() {
+    for count in [30, 300] {
+        let node = Node {
+            name: "probed".into(),
+            verdict: NodeVerdict::Affected,
+            ..Node::default()
+        };
+        let left_out = LeftOut {
+            name: "fargate".into(),
+            ..LeftOut::default()
+        };
+        let full = Report {
+            nodes: vec![node; count],
+            left_out: vec![left_out; count],
+            ..Report::default()
+        };
+        let text = report(&full, false, Timestamp::UNIX_EPOCH);
+        for (row, total) in [
+            ("\nprobed", "Nodes: 300 affected."),
+            ("\nfargate", "And 270 more."),
+        ] {
+            assert_eq!(
+                (text.matches(row).count(), text.contains(total)),
+                (30, count > 30)
+            );
+        }
+    }
+}

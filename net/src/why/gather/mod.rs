@@ -6,6 +6,8 @@ pub(crate) mod fuzz;
 mod headers;
 mod journeys;
 mod legacy;
+#[cfg(test)]
+mod limits_tests;
 mod links;
 mod resolve;
 mod send;

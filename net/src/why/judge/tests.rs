@@ -138,3 +138,19 @@ fn a_nodes_text_cannot_steer_a_terminal() {
         .chain(answer.cause.iter().map(|it| &it.summary));
     assert!(texts.all(|text| text.contains("eth [2J")), "{answer:?}");
 }
+
+#[test]
+fn a_cause_past_its_limit_is_cut() {
+    for length in [600, 6000] {
+        let mut sender = watched(&[true]);
+        sender.links[0].link.name = "é".repeat(length);
+        let answer = judge(&case(sender, Some(watched(&[]))));
+        assert_eq!(answer.cause.unwrap().summary.chars().count(), 600);
+        assert!(
+            answer
+                .hops
+                .iter()
+                .all(|hop| hop.summary.chars().count() <= 600)
+        );
+    }
+}

@@ -8,6 +8,8 @@ mod dialling;
 mod explanations;
 mod heartbeats;
 pub mod known;
+#[cfg(test)]
+mod limits_tests;
 mod links;
 mod majority;
 mod marks;

@@ -2,6 +2,8 @@
 //! judge has a `restore` that reads its own share back.
 
 mod history;
+#[cfg(test)]
+mod limits_tests;
 mod tenants;
 
 use std::collections::BTreeSet;

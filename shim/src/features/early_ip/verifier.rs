@@ -122,3 +122,18 @@ impl Verifier {
         (spec.pod.uid == pod.uid && !spec.is_ending()).then_some(spec.has_ip)
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn pods_past_those_that_are_watched_and_those_that_wait_are_counted_as_unverified() {
+    let dir = tempfile::tempdir().unwrap();
+    let (verifier, queue) = Verifier::new(Context::example(dir.path()));
+    tokio::spawn(verifier.clone().verify_all(queue));
+    let pod = specs::PodSpec::example().pod;
+    for (count, unverified) in [(512, 0), (512, 0), (4096, 4096)] {
+        (0..count).for_each(|_| verifier.watch(pod.clone()));
+        // The clock stands still until every task waits.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        assert_eq!(verifier.count("unverified").get(), unverified);
+    }
+    assert!(verifier.trusts_kubelet());
+}

@@ -93,3 +93,18 @@ impl DriverEnd {
 fn queued<T>(queue: &mut mpsc::Receiver<T>) -> impl Iterator<Item = T> {
     std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE_LIMIT)
 }
+
+#[test]
+fn a_full_queue_drops_a_status_in_silence_and_tells_of_a_missed_end() {
+    for (count, is_missed) in [(1024, false), (10_240, true)] {
+        let (hook, mut driver) = new();
+        (0..count).for_each(|_| hook.status_asked("a".into()));
+        (0..count).for_each(|_| hook.add_ended(Add::Succeeded));
+        let events = driver.drain();
+        let count = |is_it: fn(&&Event) -> bool| events.iter().filter(is_it).count();
+        assert_eq!(count(|it| matches!(it, Event::StatusAsked(_))), 1024);
+        assert_eq!(count(|it| matches!(it, Event::AddEnded(_))), 1024);
+        assert_eq!(matches!(events.last(), Some(Event::AddsMissed)), is_missed);
+        assert!(driver.drain().is_empty());
+    }
+}

@@ -324,3 +324,37 @@ async fn agree(api: &NodeApi, revision: Revision, ours: SharedTrace) -> Event<'s
         revision,
     }
 }
+
+#[tokio::test]
+async fn findings_past_the_queues_limit_are_counted_in_status() {
+    use futures_util::FutureExt;
+
+    let (dir, now) = (tempfile::tempdir().unwrap(), jiff::Timestamp::now());
+    for (count, missed) in [(1024, None), (10_240, Some("9216"))] {
+        let cx = Context::example(dir.path());
+        let machine = SharedMachine::new(super::machine::Machine::new(Default::default(), now));
+        let driver = Arc::new(Driver::new(
+            cx.clone(),
+            machine.into(),
+            Store::new(dir.path()),
+        ));
+        let listening = driver.clone().listen(cx.activity.subscribe());
+        let finding = Activity {
+            pod: crate::pods::specs::PodSpec::example().pod,
+            name: "Finding",
+            start: now,
+            end: now,
+            failed: false,
+            message: String::new(),
+        };
+        (0..count).for_each(|_| drop(cx.activity.send(finding.clone())));
+        assert!(
+            tokio::task::unconstrained(listening)
+                .now_or_never()
+                .is_none()
+        );
+        let (_, detail) = driver.status();
+        let counted = detail.split_once("findings left out of traces: ");
+        assert_eq!(counted.and_then(|(_, rest)| rest.split(';').next()), missed);
+    }
+}

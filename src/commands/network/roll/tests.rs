@@ -158,3 +158,26 @@ fn a_node_that_leaves_stays_on_the_roll_with_what_was_wrong_with_it() {
         );
     }
 }
+
+#[test]
+fn a_nodes_message_is_cut_and_nodes_past_the_third_are_named_or_counted() {
+    for (times, end) in [(1, "é"), (10, "é…; also n03, n04, n05 and 24 more")] {
+        let nodes = Vec::from_iter((0..3 * times).map(|number| {
+            let mut node = node(9000, "False", 2);
+            node["metadata"]["name"] = json!(format!("n{number:02}"));
+            node["status"]["conditions"][0]["message"] = json!("é".repeat(600 * times));
+            node
+        }));
+        let incomplete = Report {
+            incomplete: true,
+            ..report(None)
+        };
+        let told = call(&incomplete, &nodes).tell(|presence| match presence {
+            Presence::Down { why, .. } => Some(why),
+            _ => None,
+        });
+        let told = told.unwrap();
+        assert_eq!(told.matches(['é', '…']).count(), 3 * 600);
+        assert!(told.ends_with(end), "{told}");
+    }
+}
