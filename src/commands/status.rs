@@ -114,6 +114,8 @@ fn render(status: &Status) -> String {
         },
     ]);
     rows.extend(status.api.clone().map(|api| ["API".into(), api]));
+    let dropped = status.log_lines_dropped;
+    rows.extend((dropped > 0).then(|| ["Log".into(), format!("lines dropped: {dropped}")]));
     rows.extend(
         status
             .config_error

@@ -53,6 +53,57 @@ async fn a_log_levels_file_is_read_at_its_limit_and_not_past_it() {
     assert_serves(&node, &mut runtime).await;
 }
 
+/// Starts pods in a shim whose log is not read, until `status` says that it has dropped so many lines.
+async fn overflow_the_log(dropped: u64) {
+    let (mut node, mut runtime) = capped::node();
+    node.configure("logLevel: debug");
+    let log = node.path("log");
+    nix::unistd::mkfifo(&log, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let _unread = std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open(&log)
+        .unwrap();
+    let client = capped::start(&mut node).await;
+    // A test that fails would wait for the pipe's end, to print it.
+    std::fs::remove_file(log).unwrap();
+    let counted = async || {
+        node.run("status -o json").await.json()["logLinesDropped"]
+            .as_u64()
+            .unwrap()
+    };
+    assert_eq!(counted().await, 0);
+    wait_for("dropped lines", async || {
+        let (request, fail) = (
+            |_| run_sandbox_request("web", "uid", &[]),
+            |call: Received, _| call.fail("no"),
+        );
+        call_often(
+            (&client, &mut runtime),
+            Method::RunPodSandbox,
+            500,
+            request,
+            fail,
+        )
+        .await;
+        (counted().await >= dropped).then_some(())
+    })
+    .await;
+    assert!(node.run("status").await.stdout.contains("lines dropped: "));
+    assert_serves(&node, &mut runtime).await;
+}
+
+#[tokio::test]
+async fn a_log_that_is_not_read_holds_up_no_call_and_status_counts_its_lost_lines() {
+    overflow_the_log(1).await;
+}
+
+#[tokio::test]
+#[ignore = "slow"]
+async fn in_full_a_log_that_is_not_read_gets_ten_times_the_lines_that_it_queues() {
+    overflow_the_log(9 * 1024).await;
+}
+
 #[tokio::test]
 async fn eight_exporters_with_all_their_headers_are_used_and_more_are_refused() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

@@ -6,4 +6,4 @@ mod level;
 mod output;
 
 pub use level::{BadLevel, Level};
-pub use output::{Extra, Format, Log, set_level, start};
+pub use output::{Extra, Format, Log, dropped_lines, set_level, start};

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
@@ -29,6 +29,7 @@ pub struct Log(#[expect(dead_code, reason = "held to be dropped")] WorkerGuard);
 struct Started {
     level: Level,
     filter: reload::Handle<Targets, Registry>,
+    dropped: ErrorCounter,
 }
 
 static STARTED: OnceLock<Started> = OnceLock::new();
@@ -39,6 +40,7 @@ pub fn start(level: Level, format: Format, extra: Option<Extra>) -> Log {
         .buffered_lines_limit(QUEUED_LINES_LIMIT)
         .thread_name("log")
         .finish(std::io::stderr());
+    let dropped = queue.error_counter();
     let lines = fmt::layer().with_writer(queue);
     let lines = match format {
         Format::Text => lines.with_target(false).boxed(),
@@ -55,9 +57,17 @@ pub fn start(level: Level, format: Format, extra: Option<Extra>) -> Log {
     STARTED.get_or_init(|| Started {
         level,
         filter: handle,
+        dropped,
     });
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     Log(guard)
+}
+
+/// How many lines have found the queue full.
+pub fn dropped_lines() -> u64 {
+    STARTED
+        .get()
+        .map_or(0, |started| started.dropped.dropped_lines() as u64)
 }
 
 /// `None` goes back to the level that the log was started with.

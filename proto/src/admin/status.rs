@@ -30,6 +30,9 @@ pub struct Status {
     /// The longest first.
     #[serde(default)]
     pub stuck: Vec<StuckCall>,
+    /// Since the shim started, because its standard error was not read fast enough.
+    #[serde(default)]
+    pub log_lines_dropped: u64,
 }
 
 /// A call that hangs, or that fails each time that it is made.

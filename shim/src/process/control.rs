@@ -280,6 +280,7 @@ impl Control {
             warnings: Vec::new(),
             node_problems: Vec::new(),
             stuck: features.map(Features::stuck).unwrap_or_default(),
+            log_lines_dropped: log::dropped_lines(),
         }
     }
 
