@@ -10,6 +10,8 @@ mod events;
 mod hook;
 mod host;
 mod images;
+#[cfg(test)]
+mod limits_tests;
 mod machine;
 mod policy;
 mod schedule;
