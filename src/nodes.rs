@@ -3,15 +3,14 @@
 use anyhow::{Context, Result};
 use criscope_base::text;
 use criscope_probes::coordinator::bounded;
-use criscope_report::ApiError;
 use criscope_report::k8s_openapi::api::core::v1::{self, NodeCondition, Taint};
 use criscope_report::kube::api::{ApiResource, ListParams, Object};
 use criscope_report::kube::{Api, Client};
 use criscope_report::nodes::{LEAVING, why_foreign, why_opted_out};
+use criscope_report::{ApiError, Pages};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-const PAGE: u32 = 500;
 const MESSAGE_LIMIT: usize = 600;
 /// kubelet's first report follows its registration within this.
 const FIRST_REPORT: SignedDuration = SignedDuration::from_secs(5);
@@ -148,20 +147,16 @@ pub async fn get(client: &Client, name: &str) -> Result<Node, ApiError> {
 }
 
 pub async fn list(client: &Client, selector: Option<&str>) -> Result<Vec<Node>, ApiError> {
-    let mut page = ListParams {
+    let selection = ListParams {
         label_selector: selector.map(Into::into),
         ..ListParams::default()
-    }
-    .limit(PAGE);
+    };
+    let mut pages = Pages::new(api(client), selection);
     let mut nodes = Vec::new();
-    loop {
-        let listed = bounded(api(client).list(&page)).await?;
-        nodes.extend(listed.items.into_iter().map(Node::from));
-        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(nodes);
-        }
+    while let Some(page) = pages.next().await? {
+        nodes.extend(page.into_iter().map(Node::from));
     }
+    Ok(nodes)
 }
 
 #[test]

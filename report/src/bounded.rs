@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::error::ApiError;
 
-const CALL_LIMIT: Duration = Duration::from_secs(5);
+pub(crate) const CALL_LIMIT: Duration = Duration::from_secs(5);
 
 pub async fn bounded<T>(
     call: impl Future<Output = Result<T, impl Into<ApiError>>>,

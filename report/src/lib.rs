@@ -20,5 +20,6 @@ pub use conditions::{
 pub use error::ApiError;
 pub use events::{About, Event, post_event};
 pub use lease::NamedLease;
+pub use pages::Pages;
 pub use yaml::{YamlError, read_yaml};
 pub use {k8s_openapi, kube};

@@ -1,16 +1,50 @@
-//! Searching a list that may be too long to hold.
+//! Reading a list that may be too long for one answer.
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use kube::Api;
 use kube::api::ListParams;
 use serde::de::DeserializeOwned;
 
-use crate::bounded::bounded;
+use crate::bounded::{CALL_LIMIT, bounded_by};
 use crate::error::ApiError;
 
 const PAGE: u32 = 500;
-const PAGE_LIMIT: usize = 400;
+const SEARCHED_PAGES: usize = 400;
+
+pub struct Pages<K> {
+    api: Api<K>,
+    /// `None` after the last page.
+    next: Option<ListParams>,
+    call_limit: Duration,
+}
+
+impl<K: Clone + Debug + DeserializeOwned> Pages<K> {
+    /// A page has 500 objects, unless `selection` has a limit of its own.
+    pub fn new(api: Api<K>, mut selection: ListParams) -> Self {
+        selection.limit.get_or_insert(PAGE);
+        Self {
+            api,
+            next: Some(selection),
+            call_limit: CALL_LIMIT,
+        }
+    }
+
+    pub fn each_within(self, call_limit: Duration) -> Self {
+        Self { call_limit, ..self }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Vec<K>>, ApiError> {
+        let Some(page) = &self.next else {
+            return Ok(None);
+        };
+        let listed = bounded_by(self.call_limit, self.api.list(page)).await?;
+        let token = listed.metadata.continue_.filter(|token| !token.is_empty());
+        self.next = token.map(|token| page.clone().continue_token(&token));
+        Ok(Some(listed.items))
+    }
+}
 
 /// The first thing that `pick` makes something of.
 pub async fn find<K: Clone + Debug + DeserializeOwned, T>(
@@ -18,15 +52,13 @@ pub async fn find<K: Clone + Debug + DeserializeOwned, T>(
     selection: ListParams,
     mut pick: impl FnMut(K) -> Option<T>,
 ) -> Result<Option<T>, ApiError> {
-    let mut page = selection.limit(PAGE);
-    for _ in 0..PAGE_LIMIT {
-        let listed = bounded(api.list(&page)).await?;
-        if let Some(found) = listed.items.into_iter().find_map(&mut pick) {
-            return Ok(Some(found));
-        }
-        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
+    let mut pages = Pages::new(api.clone(), selection);
+    for _ in 0..SEARCHED_PAGES {
+        let Some(page) = pages.next().await? else {
             break;
+        };
+        if let Some(found) = page.into_iter().find_map(&mut pick) {
+            return Ok(Some(found));
         }
     }
     Ok(None)

@@ -11,7 +11,7 @@ use criscope_proto::admin::gateway::{PORT, Reply, Request};
 use criscope_report::k8s_openapi::api::core::v1::Pod;
 use criscope_report::kube::api::{ApiResource, DynamicObject, ListParams};
 use criscope_report::kube::{Api, Client, ResourceExt};
-use criscope_report::{ApiError, kube};
+use criscope_report::{ApiError, Pages, kube};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -78,18 +78,16 @@ impl Fleet {
             format!("spec.nodeName={node}")
         });
         let ours = ListParams::default().labels(&format!("{OUR_PODS},{COMPONENT}=shim"));
-        let mut page = ours.fields(&on_node).limit(500);
+        let mut pages = Pages::new(pods(client, namespace), ours.fields(&on_node));
+        let explain = |error: ApiError| match error.code() {
+            Some(403) if namespace.is_none() => {
+                anyhow!("{error}; name the chart's namespace with --chart-namespace")
+            }
+            _ => error.into(),
+        };
         let (mut found, mut stalled) = (BTreeMap::new(), BTreeMap::new());
-        loop {
-            let listed = bounded(pods(client, namespace).list(&page))
-                .await
-                .map_err(|error| match error.code() {
-                    Some(403) if namespace.is_none() => {
-                        anyhow!("{error}; name the chart's namespace with --chart-namespace")
-                    }
-                    _ => error.into(),
-                })?;
-            for pod in listed
+        while let Some(page) = pages.next().await.map_err(explain)? {
+            for pod in page
                 .iter()
                 .filter(|pod| pod.metadata.deletion_timestamp.is_none())
             {
@@ -119,19 +117,16 @@ impl Fleet {
                 }
                 found.insert(node, name);
             }
-            page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-            if page.continue_token.is_none() {
-                let namespace = namespace
-                    .or(found.values().next().map(|pod| &*pod.namespace))
-                    .map(String::from);
-                return Ok(Self {
-                    client: client.clone(),
-                    namespace,
-                    pods: found,
-                    stalled,
-                });
-            }
         }
+        let namespace = namespace
+            .or(found.values().next().map(|pod| &*pod.namespace))
+            .map(String::from);
+        Ok(Self {
+            client: client.clone(),
+            namespace,
+            pods: found,
+            stalled,
+        })
     }
 
     pub fn has(&self, node: &str) -> bool {

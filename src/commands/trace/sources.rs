@@ -8,7 +8,7 @@ use criscope_proto::admin::gateway::Request;
 use criscope_proto::admin::{self, PodName, Trace};
 use criscope_report::kube::api::{DynamicObject, ListParams};
 use criscope_report::kube::{self, Api, Client};
-use criscope_report::{ApiError, bounded_by};
+use criscope_report::{ApiError, Pages, bounded_by};
 use criscope_shim::pods::specs::PodSpec;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -23,7 +23,6 @@ use crate::remote::{self, Fleet};
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 /// On a node, the shim's answer must not wait long for an API server that nobody asked for.
 const UNASKED_CALL_LIMIT: Duration = Duration::from_secs(3);
-const PAGE: u32 = 500;
 const LIST_LIMIT: usize = 10_000;
 const NO_KUBECONFIG: &str = "there is no kubeconfig here; name one with --kubeconfig";
 
@@ -109,12 +108,15 @@ impl<'a> Sources<'a> {
         self.client.as_ref().context(NO_KUBECONFIG)
     }
 
-    pub async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let limit = match self.is_local {
+    fn call_limit(&self) -> Duration {
+        match self.is_local {
             true => UNASKED_CALL_LIMIT,
             false => CALL_LIMIT,
-        };
-        Ok(bounded_by(limit, call).await?)
+        }
+    }
+
+    pub async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        Ok(bounded_by(self.call_limit(), call).await?)
     }
 
     pub async fn list(
@@ -122,19 +124,16 @@ impl<'a> Sources<'a> {
         api: &Api<DynamicObject>,
         which: ListParams,
     ) -> Result<Vec<DynamicObject>> {
-        let (mut page, mut all) = (which.limit(PAGE), Vec::new());
-        loop {
-            let listed = self.call(api.list(&page)).await?;
-            all.extend(listed.items);
+        let mut pages = Pages::new(api.clone(), which).each_within(self.call_limit());
+        let mut all = Vec::new();
+        while let Some(page) = pages.next().await? {
+            all.extend(page);
             ensure!(
                 all.len() <= LIST_LIMIT,
                 "there are over {LIST_LIMIT} objects"
             );
-            page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-            if page.continue_token.is_none() {
-                return Ok(all);
-            }
         }
+        Ok(all)
     }
 
     /// The Events of one object, oldest first.

@@ -3,7 +3,7 @@
 use criscope_report::k8s_openapi::api::core::v1::{self as core, Taint};
 use criscope_report::kube::api::{ApiResource, ListParams, Patch, PatchParams};
 use criscope_report::kube::{Api, Client, ResourceExt};
-use criscope_report::{ApiError, bounded, remove_condition, update_condition};
+use criscope_report::{ApiError, Pages, bounded, remove_condition, update_condition};
 use serde_json::json;
 
 use crate::coordinator::events::Mark;
@@ -53,10 +53,10 @@ async fn set_taint(client: &Client, name: &str, wanted: bool) -> Result<(), ApiE
 
 /// Takes the condition and the taint off every node. Returns how many had either.
 pub async fn remove_marks(client: &Client) -> Result<usize, ApiError> {
-    let (mut page, mut count) = (ListParams::default().limit(250), 0);
-    loop {
-        let listed = bounded(nodes(client).list(&page)).await?;
-        for node in &listed.items {
+    let mut pages = Pages::new(nodes(client), ListParams::default().limit(250));
+    let mut count = 0;
+    while let Some(page) = pages.next().await? {
+        for node in &page {
             let conditions = node.status.iter().flat_map(|status| &status.conditions);
             let marks = (
                 conditions.into_iter().any(|c| c.type_ == CONDITION.name()),
@@ -70,9 +70,6 @@ pub async fn remove_marks(client: &Client) -> Result<usize, ApiError> {
             }
             count += usize::from(marks.0 || marks.1);
         }
-        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(count);
-        }
     }
+    Ok(count)
 }
