@@ -1,7 +1,7 @@
 //! The shim's side of its unit. Without systemd, all of this does nothing.
 
 use std::io;
-use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::os::unix::net::UnixListener;
 
 use sd_notify::NotifyState;
 use tokio::runtime::Handle;
@@ -24,27 +24,14 @@ pub fn show_status(text: String) {
     tokio::task::spawn_blocking(move || sd_notify::notify(&[NotifyState::Status(&text)]));
 }
 
-/// A socket to systemd that never blocks, which spares the watchdog a second thread and its wake-ups.
-fn direct_line() -> Option<UnixDatagram> {
-    let line = UnixDatagram::unbound().ok()?;
-    line.set_nonblocking(true).ok()?;
-    line.connect(std::env::var_os("NOTIFY_SOCKET")?).ok()?;
-    Some(line)
-}
-
 /// Must run on the relay's thread: that it still turns is what the watchdog is told. Returns if the features hang.
 pub async fn feed_watchdog(features: Handle) {
     let Some(limit) = sd_notify::watchdog_enabled() else {
         return;
     };
     let feed = async {
-        let mut line = None;
         loop {
-            line = line.or_else(direct_line);
-            line = line.filter(|line| line.send(b"WATCHDOG=1\n").is_ok());
-            if line.is_none() {
-                notify(NotifyState::Watchdog).await;
-            }
+            notify(NotifyState::Watchdog).await;
             sleep(limit / 8).await;
         }
     };
