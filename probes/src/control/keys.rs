@@ -8,11 +8,15 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use rcgen::{Certificate, CertificateParams, KeyPair, SignatureAlgorithm};
 use ring::hmac;
+use rustls::client::WantsClientCert;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 const PROBE_KEY: &str = "probe.key";
@@ -52,16 +56,19 @@ pub enum KeyError {
 pub struct Keys(pub BTreeMap<String, Vec<u8>>);
 
 impl Keys {
+    /// A new leader shakes hands with every agent before it blames any. With rcgen's default, P-384,
+    /// that takes several times as long.
     pub fn generate() -> Result<Self, KeyError> {
+        Self::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+    }
+
+    fn generate_for(algorithm: &'static SignatureAlgorithm) -> Result<Self, KeyError> {
         let mut files = BTreeMap::new();
         for role in Role::ALL.map(Role::name) {
-            let made = rcgen::generate_simple_self_signed([role.into()])
-                .map_err(|_| KeyError::Generation)?;
-            files.insert(format!("{role}.crt"), made.cert.pem().into());
-            files.insert(
-                format!("{role}.key"),
-                made.signing_key.serialize_pem().into(),
-            );
+            let (certificate, key) =
+                self_signed(role, algorithm).map_err(|_| KeyError::Generation)?;
+            files.insert(format!("{role}.crt"), certificate.pem().into());
+            files.insert(format!("{role}.key"), key.serialize_pem().into());
         }
         let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
         files.insert(
@@ -126,10 +133,10 @@ impl Keys {
     }
 
     pub fn acceptor(&self, own: Role, client: Role) -> Result<TlsAcceptor, KeyError> {
+        let (roots, provider) = (self.only(client)?, Arc::new(provider()));
         let verifier =
-            WebPkiClientVerifier::builder_with_provider(self.only(client)?.into(), provider())
-                .build();
-        let config = ServerConfig::builder_with_provider(provider())
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build();
+        let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .expect(USABLE)
             .with_client_cert_verifier(verifier.map_err(|_| unusable(client, "crt"))?);
@@ -140,10 +147,22 @@ impl Keys {
     }
 
     pub fn connector(&self, own: Role, server: Role) -> Result<TlsConnector, KeyError> {
-        let config = trusting(self.only(server)?);
+        let mut provider = provider();
+        // An agent picks P-384 if it is offered, and that is the slowest by far.
+        provider.kx_groups = vec![kx_group::X25519];
+        let config = client(provider, self.only(server)?);
         let config = config.with_client_auth_cert(vec![self.certificate(own)?], self.key(own)?);
         Ok(Arc::new(config.map_err(|_| unusable(own, "key"))?).into())
     }
+}
+
+fn self_signed(
+    name: &str,
+    algorithm: &'static SignatureAlgorithm,
+) -> Result<(Certificate, KeyPair), rcgen::Error> {
+    let key = KeyPair::generate_for(algorithm)?;
+    let certificate = CertificateParams::new([name.into()])?.self_signed(&key)?;
+    Ok((certificate, key))
 }
 
 const USABLE: &str = "ring has cipher suites for the default versions";
@@ -152,15 +171,20 @@ const USABLE: &str = "ring has cipher suites for the default versions";
     deprecated,
     reason = "ring has no post-quantum key exchange, but the alternative needs a C library"
 )]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
-pub(crate) fn trusting(
+pub(crate) fn trusting(roots: RootCertStore) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    client(provider(), roots)
+}
+
+fn client(
+    provider: CryptoProvider,
     roots: RootCertStore,
-) -> rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert> {
+) -> ConfigBuilder<ClientConfig, WantsClientCert> {
     let config =
-        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
     config.expect(USABLE).with_root_certificates(roots)
 }
 
@@ -168,19 +192,5 @@ fn unusable(role: Role, extension: &str) -> KeyError {
     KeyError::Unusable(format!("{}.{extension}", role.name()))
 }
 
-#[test]
-fn only_the_keys_are_read_and_none_past_the_limit() {
-    let (dir, keys) = (tempfile::tempdir().unwrap(), Keys::generate().unwrap());
-    let write =
-        |name: &str, content: &[u8]| std::fs::write(dir.path().join(name), content).unwrap();
-    keys.0
-        .iter()
-        .for_each(|(name, content)| write(name, content));
-    write("notes.txt", b"a change to this must not restart a prober");
-    assert!(Keys::read(dir.path()) == keys);
-    write(PROBE_KEY, &vec![1; FILE_LIMIT as usize + 1]);
-    assert_eq!(
-        Keys::read(dir.path()).probe_key().unwrap_err().to_string(),
-        "the keys have no usable probe.key"
-    );
-}
+#[cfg(test)]
+mod tests;
