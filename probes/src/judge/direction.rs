@@ -1,7 +1,7 @@
 //! A network can fail one way only, so most things are known of each direction.
 
 /// As seen from one node, or one group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Direction {
     Inbound,
     Outbound,

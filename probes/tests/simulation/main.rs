@@ -33,6 +33,13 @@ fn lost_route() -> [DirectPaths; 2] {
     ]
 }
 
+/// The node sends no UDP over IPv4.
+fn udp_alone() -> [DirectPaths; 2] {
+    let udp = DirectPaths::ALL.filter(|path| path.kind() == Kind::Udp);
+    let none = DirectPaths::default();
+    [none, udp.filter(|path| path.family() == Family::V4)]
+}
+
 fn setting(name: &str) -> Option<u64> {
     let value = std::env::var(name).ok()?;
     Some(value.parse().expect("a whole number"))
@@ -120,14 +127,7 @@ fn one_fault(world: &mut World, what: &str, times: &mut Times) {
             "one-way loss",
             [pods.filter(|path| path.to() == Side::Pod), none],
         ),
-        (
-            "UDP alone",
-            [
-                none,
-                DirectPaths::ALL
-                    .filter(|path| path.kind() == Kind::Udp && path.family() == Family::V4),
-            ],
-        ),
+        ("UDP alone", udp_alone()),
         (
             "an MTU black hole",
             [

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use criscope_probes::Millis;
+use criscope_proto::probes::DirectPaths;
 use criscope_proto::probes::report::Verdict;
 
 use crate::clusters::stay;
 use crate::world::World;
-use crate::{Times, blamed, lost_route, one_fault, pod_paths, run, setting};
+use crate::{Times, blamed, lost_route, one_fault, pod_paths, run, setting, udp_alone};
 
 const MEDIAN: Millis = 10_000;
 const WORST: Millis = 20_000;
@@ -99,6 +100,24 @@ fn what_a_split_leaves_behind_does_not_hold_up_the_verdict_on_a_lost_route() {
     split_and_mend(&mut world, "a split");
     let time = lose_a_route(&mut world, "a lost route");
     assert!(time <= (MEDIAN + WORST) / 2, "{time} ms");
+}
+
+/// With these seeds, the second fault is first met on paths that have not passed since the first.
+#[test]
+fn a_fault_that_comes_back_is_not_hidden_by_what_passed_in_between() {
+    for seed in [55, 66, 76] {
+        let mut world = warmed_up(10, seed);
+        let (what, faulty) = (format!("seed {seed}"), BTreeSet::from([1]));
+        world.nodes[1].cut = [DirectPaths::ALL; 2];
+        let until = world.now + 60_000;
+        run(&mut world, &what, &faulty, Verdict::NodeFault, |world| {
+            world.now >= until
+        });
+        mend(&mut world, &what);
+        world.nodes[1].cut = udp_alone();
+        let time = find(&mut world, &what, 1);
+        assert!(time <= WORST, "{what}: {time} ms");
+    }
 }
 
 #[test]

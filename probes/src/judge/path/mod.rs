@@ -42,6 +42,7 @@ pub fn examine(
 ) -> Finding {
     let graph = Graph::new(reader, totals, path);
     let mut wanted = retries::wanted(&graph, reader.now);
+    wanted.extend(retries::to_test_old_successes(&graph, reader.now));
     wanted.extend(retries::to_hear_from_targets(reader, &graph));
     // The agents that are still to be heard may be a suspect's partners, or most of the cluster.
     if reader.evidence.is_partial {

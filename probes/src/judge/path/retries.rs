@@ -1,5 +1,7 @@
 //! Which edges to probe again, and which are bad links: down, between two nodes that both work.
 
+use std::collections::BTreeMap;
+
 use super::graph::{Edge, Graph, Pair};
 use crate::judge::direction::Direction;
 use crate::judge::evidence::Id;
@@ -9,11 +11,45 @@ use crate::time::Millis;
 /// Failures in a row.
 const BAD_LINK: u8 = 8;
 const BAD_LINK_RECHECK: Millis = 4000;
+const OLD_SUCCESS: Millis = 2 * BAD_LINK_RECHECK;
 const WITNESS_RECHECK: Millis = 20_000;
 
 pub fn wanted(graph: &Graph, now: Millis) -> Vec<Pair> {
     let edges = graph.edges.iter();
     let wanted = edges.filter(|edge| is_wanted(graph, edge, now - edge.latest));
+    wanted.map(Edge::pair).collect()
+}
+
+/// The old successes of each node that has more bad links than good ones, in one direction.
+///
+/// A fault that comes back soon after a mend looks as old as the first, so what passed in between is
+/// still believed. The node is also too busy with its bad links to come round to those paths.
+pub fn to_test_old_successes(graph: &Graph, now: Millis) -> Vec<Pair> {
+    let ends = |edge: &Edge| {
+        [
+            (edge.from, Direction::Outbound),
+            (edge.to, Direction::Inbound),
+        ]
+    };
+    let links = |reading: Reading| {
+        let edges = graph.edges.iter();
+        edges.filter(move |edge| edge.reading == reading && !graph.is_on_a_border(edge))
+    };
+    let mut bad_less_good = BTreeMap::<(Id, Direction), i32>::new();
+    for end in links(Reading::Down).flat_map(ends) {
+        *bad_less_good.entry(end).or_default() += 1;
+    }
+    // One bad link says nothing of either end.
+    bad_less_good.retain(|_, bad| *bad > 1);
+    if bad_less_good.is_empty() {
+        return Vec::new();
+    }
+    for end in links(Reading::Up).flat_map(ends) {
+        bad_less_good.entry(end).and_modify(|count| *count -= 1);
+    }
+    let is_mostly_bad = |end| bad_less_good.get(&end).is_some_and(|count| *count > 0);
+    let old = links(Reading::Up).filter(|edge| now - edge.latest > OLD_SUCCESS);
+    let wanted = old.filter(|edge| ends(edge).into_iter().any(is_mostly_bad));
     wanted.map(Edge::pair).collect()
 }
 
