@@ -1,13 +1,13 @@
 //! The relay on a busy node.
 
-use crate::lab::{Lab, Node, Pod, full, items, runtime, secs, wait_for};
+use crate::lab::{Lab, Node, Pod, items, runtime, secs, wait_for};
 
 #[test]
 #[ignore = "needs the lab"]
-fn many_pods_start_and_stop() {
+fn in_full_many_pods_start_and_stop() {
     let lab = Lab::up(1);
     let node = lab.node(1).with_shim();
-    let count = if full() { 50 } else { 10 };
+    let count = 50;
 
     lab.start((0..count).map(|n| Pod::new(&format!("pod-{n}"), &node)));
     let metrics = node.metrics();
@@ -28,7 +28,7 @@ fn many_pods_start_and_stop() {
 fn in_full_a_busy_node_recovers_from_restarts_of_the_runtime() {
     let lab = Lab::up(1);
     let node = lab.node(1).with_shim();
-    let (batch, restarts) = if full() { (5, 3) } else { (3, 1) };
+    let (batch, restarts) = (5, 3);
     let mut pods: Vec<_> = (0..batch)
         .map(|n| Pod::new(&format!("probed-{n}"), &node).exec_probe("true"))
         .collect();

@@ -18,7 +18,7 @@ const NETWORK: &str = "/opt/cni/lab/network";
 
 #[test]
 #[ignore = "needs the lab"]
-fn on_aws_a_pod_that_lost_its_rule_is_repaired_and_a_node_blamed() {
+fn in_full_on_aws_a_pod_that_lost_its_rule_is_repaired_and_a_node_blamed() {
     let story = Story::begin(Network::named("aws").iptables());
     let on_second_eni = |pod: &&Pod| {
         story

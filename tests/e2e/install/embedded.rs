@@ -70,7 +70,7 @@ fn k3s_is_served_and_fails_open() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn rke2_is_served_and_boots_though_its_unit_waits_for_a_pod() {
+fn in_full_rke2_is_served_and_boots_though_its_unit_waits_for_a_pod() {
     if skipped_on_crio(BRINGS_CONTAINERD) {
         return;
     }

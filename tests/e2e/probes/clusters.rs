@@ -63,7 +63,7 @@ fn assert_all_is_apart(report: &Value) {
 
 #[test]
 #[ignore = "needs the lab"]
-fn firewalls_proxies_and_tenants_leave_a_cluster_healthy_and_a_node_with_no_cni_does_not() {
+fn in_full_firewalls_proxies_and_tenants_leave_a_cluster_healthy_and_a_node_with_no_cni_does_not() {
     let lab = Lab::up(3);
     sh(
         &lab,
