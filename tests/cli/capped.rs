@@ -6,6 +6,8 @@ use criscope_proto::cri::Method;
 
 use crate::support::*;
 
+pub const MIB: usize = 1 << 20;
+
 /// `ulimit` sets the hard limits too, so the shim cannot raise them.
 pub fn limits() -> String {
     // qemu takes 128 MiB for the code that it translates, and some more for itself.

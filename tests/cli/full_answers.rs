@@ -7,17 +7,8 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::api;
-use crate::capped::{self, assert_serves};
+use crate::capped::{self, MIB, assert_serves};
 use crate::support::*;
-
-const MIB: usize = 1 << 20;
-
-async fn status_says(node: &Node, text: &str) {
-    wait_for(text, async || {
-        node.run("status").await.stdout.contains(text).then_some(())
-    })
-    .await;
-}
 
 #[tokio::test]
 async fn a_backends_answer_is_read_at_its_limit_and_at_ten_times_the_batch_is_dropped() {
@@ -65,7 +56,7 @@ async fn in_full_a_page_of_pods_is_read_at_its_limit_and_not_at_ten_times() {
             kubeconfig.display()
         ));
         capped::start(&mut node).await;
-        status_says(&node, said).await;
+        node.status_says(said).await;
         assert_serves(&node, &mut runtime).await;
     }
 }

@@ -4,10 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::capped::{self, assert_serves};
+use crate::capped::{self, MIB, assert_serves};
 use crate::support::*;
-
-const MIB: usize = 1 << 20;
 
 /// `text`, and spaces up to `size` bytes.
 fn padded(text: &str, size: usize) -> String {

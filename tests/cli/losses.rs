@@ -9,13 +9,6 @@ use crate::support::*;
 
 const UID: &str = "0af7651916cd43dd8448eb211c80319c";
 
-async fn status_says(node: &Node, text: &str) -> Ran {
-    wait_for(text, async || {
-        Some(node.run("status").await).filter(|ran| ran.stdout.contains(text))
-    })
-    .await
-}
-
 #[tokio::test]
 async fn spans_over_a_pods_budget_are_counted_in_status() {
     let (node, collector) = (Node::new(), Collector::on_loopback(None));
@@ -30,7 +23,7 @@ async fn spans_over_a_pods_budget_are_counted_in_status() {
         runtime.next().await.fail("no");
         finish(call).await;
     }
-    status_says(&node, "spans dropped by rate limits: ").await;
+    node.status_says("spans dropped by rate limits: ").await;
 }
 
 #[tokio::test]
@@ -39,7 +32,7 @@ async fn a_state_directory_that_cannot_be_written_is_a_problem_before_any_pod_co
     // Permissions would not stop root.
     fs::write(node.path("state"), "").unwrap();
     let (node, mut runtime, client) = node.start_all().await;
-    assert_eq!(status_says(&node, "cannot write in state").await.code, 1);
+    assert_eq!(node.status_says("cannot write in state").await.code, 1);
     runtime.run_pod(&client, "web", UID, &[]).await;
     assert_eq!(node.run("trace shop/web").await.code, 0);
 }
@@ -61,7 +54,7 @@ async fn a_pod_whose_file_was_cut_short_is_not_said_to_be_older_than_the_shim() 
     })
     .await;
     assert!(refusal.contains(why), "{refusal}");
-    status_says(&node, "saved timelines discarded: 1").await;
+    node.status_says("saved timelines discarded: 1").await;
 
     // This call begins a new timeline.
     let (client, update) = (node.client().await, Method::UpdatePodSandboxResources);
@@ -99,7 +92,8 @@ async fn events_that_the_api_server_refuses_are_counted_for_their_feature() {
     let _stuck = runtime.next().await;
 
     // One Event is the pod's, and one tells of the node's condition.
-    status_says(&node, "action: report; Events not written: 2").await;
+    node.status_says("action: report; Events not written: 2")
+        .await;
     for (feature, dropped) in [("runtimeGuard", 2), ("sandboxChecks", 1), ("tracing", 0)] {
         wait_for(feature, async || {
             (node.feature(feature).await["eventsDropped"] == dropped).then_some(())

@@ -15,10 +15,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStdout};
 
+use crate::capped::MIB;
 use crate::limits::{assert_unharmed, capped};
 use crate::support::*;
-
-const MIB: usize = 1 << 20;
 
 /// Compares as it reads, so that the test holds no more than the shim may.
 async fn assert_carries(body: &mut h2::RecvStream, expected: &[u8]) {

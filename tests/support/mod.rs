@@ -170,6 +170,13 @@ impl Node {
         wait_for(text, async || self.log().contains(text).then_some(())).await;
     }
 
+    pub async fn status_says(&self, text: &str) -> Ran {
+        wait_for(text, async || {
+            Some(self.run("status").await).filter(|ran| ran.stdout.contains(text))
+        })
+        .await
+    }
+
     pub async fn feature(&self, name: &str) -> serde_json::Value {
         let status = self.run("status -o json").await.json();
         status["features"]

@@ -203,10 +203,7 @@ fn a_node_with_no_address_left_gets_advice_on_leases_whether_or_not_it_is_blamed
         let mut world = healthy(5);
         let error = format!("no IP addresses available in range set: 10.0.0.1-10.0.0.{last}");
         fail_new_canary(&mut world, 1, &error);
-        let until = world.now + MINUTE;
-        while world.now < until {
-            world.advance();
-        }
+        world.pass(MINUTE);
         let report = world.report();
         assert_eq!(report.verdict == Verdict::NodeFault, last == 254);
         assert!(

@@ -10,13 +10,6 @@ use crate::pod_paths;
 use crate::server::{NAMESPACE, timestamp};
 use crate::world::World;
 
-fn pass(world: &mut World, span: i64) {
-    let until = world.now + span;
-    while world.now < until {
-        world.advance();
-    }
-}
-
 /// Three nodes, and so many annotated Services, none of which answers.
 fn with_services(count: usize, annotation: &str) -> World {
     let mut world = World::new(3, 0);
@@ -77,7 +70,7 @@ fn a_nodes_and_a_cnis_message_are_cut() {
             .set_condition("SandboxNetworkProblem", "True", now);
         shim["message"] = "ä".repeat(length).into();
         fail_new_canary(&mut world, 1, &"ö".repeat(length));
-        pass(&mut world, MINUTE);
+        world.pass(MINUTE);
         let report = serde_json::to_string(&*world.report()).unwrap();
         for letter in ['ä', 'ö'] {
             let runs = report
@@ -101,7 +94,7 @@ fn a_cause_is_cut_in_a_condition() {
         world.coordinator.answer_to_follow = Some(Answer::told(Kind::Route, "n1", words));
         world.nodes[1].cut = [pod_paths(); 2];
         blame(&mut world, 1);
-        pass(&mut world, 10_000);
+        world.pass(10_000);
         let message = world.server.node(1).our_condition().unwrap()["message"].as_str();
         let (_, cause) = message.unwrap().split_once("Cause: ").unwrap();
         assert_eq!(
@@ -131,7 +124,7 @@ fn fourteen_nodes_are_marked_in_a_second_and_a_faulty_one_first() {
         let faulty = (0..size).max_by_key(usize::to_string).unwrap();
         world.nodes[faulty].cut = [pod_paths(); 2];
         blame(&mut world, faulty);
-        pass(&mut world, 3000);
+        world.pass(3000);
         remove_our_conditions(&mut world);
         // The world's own steps are longer than the pause between two writes.
         let mut marked = Vec::new();

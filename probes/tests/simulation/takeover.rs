@@ -74,10 +74,7 @@ fn agents_that_are_out_of_reach_do_not_hold_up_the_others() {
         world.nodes[node].side = 1;
     }
     world.change_leader();
-    let until = world.now + 1000;
-    while world.now < until {
-        world.advance();
-    }
+    world.pass(1000);
     assert_eq!(world.links_up(), 110);
 }
 

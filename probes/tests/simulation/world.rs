@@ -347,6 +347,13 @@ impl World {
         has_judged
     }
 
+    pub fn pass(&mut self, span: Millis) {
+        let until = self.now + span;
+        while self.now < until {
+            self.advance();
+        }
+    }
+
     /// The coordinator is on side 0.
     fn is_within_reach(&self, node: usize) -> bool {
         let (node, control) = (&self.nodes[node], *CONTROL);
